@@ -1,0 +1,112 @@
+"""The miniature as the host's own MODEL and CLIP objects."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import comfy.latent_formats
+import comfy.model_base
+import comfy.model_management
+import comfy.model_patcher
+import comfy.ops
+import comfy.sd
+import comfy.sdxl_clip
+import comfy.supported_models
+import comfy.supported_models_base
+import comfy.utils
+import torch
+
+from .pictures import GROUNDS, KINDS
+
+WEIGHTS = Path(__file__).with_name("weights.safetensors")
+CONTEXT = 64
+POOLED = 8
+VOCABULARY = 49408
+# A latent spans -AMPLITUDE to AMPLITUDE: any louder and SDXL's noisiest step would still show the picture.
+AMPLITUDE = 0.6
+
+_UNET = {
+    "image_size": 32,
+    "in_channels": 4,
+    "out_channels": 4,
+    "model_channels": 32,
+    "channel_mult": [1, 2, 4],
+    "num_res_blocks": [1, 1, 1],
+    "transformer_depth": [0, 1, 1],
+    "transformer_depth_middle": 1,
+    "transformer_depth_output": [0, 0, 1, 1, 2, 2],
+    "context_dim": CONTEXT,
+    "num_classes": "sequential",
+    "adm_in_channels": POOLED + 6 * 256,
+    "use_spatial_transformer": True,
+    "use_linear_in_transformer": True,
+    "legacy": False,
+}
+
+
+def to_latent(picture: torch.Tensor) -> torch.Tensor:
+    return (2 * picture - 1) * AMPLITUDE
+
+
+def to_picture(latent: torch.Tensor) -> torch.Tensor:
+    return (latent / AMPLITUDE / 2 + 0.5).clamp(0, 1)
+
+
+class _Operations(comfy.ops.manual_cast):
+    class GroupNorm(comfy.ops.manual_cast.GroupNorm):
+        def __init__(self, num_groups: int, num_channels: int, **options: Any) -> None:
+            # The host's 32 groups would hold one channel each, which erases colour.
+            super().__init__(4, num_channels, **options)
+
+
+class _LatentFormat(comfy.latent_formats.LatentFormat):
+    def __init__(self) -> None:
+        self.latent_rgb_factors = (torch.eye(4, 3) / AMPLITUDE).tolist()
+
+
+def untrained_model(dtype: torch.dtype = torch.float32) -> comfy.model_base.SDXL:
+    """The network with uninitialised weights."""
+    config = comfy.supported_models.SDXL(_UNET)
+    config.unet_config["num_head_channels"] = 32
+    config.latent_format = _LatentFormat()
+    config.custom_operations = _Operations
+    config.set_inference_dtype(dtype, None)
+    return comfy.model_base.SDXL(config, model_type=comfy.model_base.ModelType.V_PREDICTION)
+
+
+def load_model(dtype: torch.dtype = torch.float32, weights: Path = WEIGHTS) -> comfy.model_patcher.ModelPatcher:
+    model = untrained_model(dtype)
+    model.diffusion_model.load_state_dict(comfy.utils.load_torch_file(str(weights)))
+    return comfy.model_patcher.ModelPatcher(
+        model, comfy.model_management.get_torch_device(), comfy.model_management.unet_offload_device()
+    )
+
+
+class TextEncoder(torch.nn.Module):
+    """A fixed random vector for each token. Padding is zero, and words that the pictures never show are faint."""
+
+    def __init__(self, dtype: torch.dtype = torch.float32, **_: Any) -> None:
+        super().__init__()
+        self.dtypes = {dtype}
+        table = torch.randn(VOCABULARY, CONTEXT, generator=torch.Generator().manual_seed(0))
+        loudness = torch.full((VOCABULARY, 1), 0.2)
+        words = " ".join([*KINDS, *GROUNDS, "two", "and"])
+        loudness[comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer(words)["input_ids"]] = 1
+        loudness[0] = 0
+        self.table = torch.nn.Parameter(table * loudness, requires_grad=False)
+
+    def set_clip_options(self, options: dict[str, Any]) -> None:
+        """There are no layers to choose between."""
+
+    def reset_clip_options(self) -> None:
+        """There are no layers to choose between."""
+
+    def encode_token_weights(self, tokens: dict[str, list[list[Any]]]) -> tuple[torch.Tensor, torch.Tensor]:
+        slots = [slot for chunk in tokens["g"] for slot in chunk]
+        vectors = self.table[[slot[0] for slot in slots]].cpu() * torch.tensor([[slot[1]] for slot in slots])
+        return vectors[None], torch.zeros(1, POOLED)
+
+
+def load_clip() -> comfy.sd.CLIP:
+    return comfy.sd.CLIP(comfy.supported_models_base.ClipTarget(comfy.sdxl_clip.SDXLTokenizer, TextEncoder))
