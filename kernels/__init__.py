@@ -1,0 +1,1 @@
+"""Stateless tensor functions. `reference` holds each one's plain twin."""

@@ -1,0 +1,82 @@
+"""Plain twins of the fast kernels, written as the papers' equations read. The tests hold each pair equal."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+
+def _probabilities(q: Tensor, k: Tensor, heads: int, visible: Tensor) -> Tensor:
+    q, k = (rearrange(part, "n (h d) -> h n d", h=heads) for part in (q, k))
+    return (q @ k.mT / q.shape[-1] ** 0.5 + visible.to(q.dtype).log()).softmax(-1)
+
+
+def masked_attention(q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tensor) -> Tensor:
+    """Equation 2: softmax(QK/sqrt(d) + log M)V. `visible` is M, (keys,) or (queries, keys)."""
+    out = _probabilities(q, k, heads, visible) @ rearrange(v, "n (h d) -> h n d", h=heads)
+    return rearrange(out, "h n d -> n (h d)")
+
+
+def routed(q: Tensor, k: Tensor, v: Tensor, heads: int, masks: Tensor, strength: float) -> Tensor:
+    """The first page's attention, given (pages, tokens, width) keys and values and (pages, tokens) masks.
+
+    Its background reads the page alone. Its subject reads the page's background and the other pages' subjects.
+    """
+    own = torch.zeros_like(masks)
+    own[0] = True
+    keys, values = k.flatten(0, 1), v.flatten(0, 1)
+    visible = torch.where(masks[0, :, None], (own ^ masks).flatten(), own.flatten())
+    plain = masked_attention(q, keys, values, heads, own.flatten())
+    return (1 - strength) * plain + strength * masked_attention(q, keys, values, heads, visible)
+
+
+def subject_attention(q: Tensor, k: Tensor, heads: int, weights: Tensor) -> Tensor:
+    attention = _probabilities(q, k, heads, torch.ones(len(k)))
+    return torch.stack([(attention * character).sum(-1).mean(0) for character in weights])
+
+
+def total_similarity(tokens: Tensor) -> Tensor:
+    """Equation 3 without its noise, for one page's (tokens, width)."""
+    return F.cosine_similarity(tokens[:, None], tokens[None], dim=-1).sum(1)
+
+
+def prune(tokens: Tensor, grid: tuple[int, int], ratio: float, noise: Tensor) -> list[int]:
+    """For each grid position, the position whose output it gets: its own, or its most similar base token's."""
+    scores = (total_similarity(tokens) + noise).tolist()
+    height, width = grid
+    bases = []
+    for top, left in itertools.product(range(0, height, 2), range(0, width, 2)):
+        cell = itertools.product(range(top, min(top + 2, height)), range(left, min(left + 2, width)))
+        bases.append(max((y * width + x for y, x in cell), key=scores.__getitem__))
+    cosines = F.cosine_similarity(tokens[:, None], tokens[None], dim=-1).tolist()
+    nearest = [max(bases, key=row.__getitem__) for row in cosines]
+    others = sorted(set(range(len(tokens))) - set(bases), key=lambda token: -cosines[token][nearest[token]])
+    pruned = others[: int(ratio * len(tokens))]
+    return [nearest[token] if token in pruned else token for token in range(len(tokens))]
+
+
+def amplitude(tokens: Tensor) -> Tensor:
+    """FreqTS's equations 6 and 7."""
+    spectrum: Tensor = torch.fft.fft(tokens)
+    return spectrum.abs().sum(-1)
+
+
+def spatial_detail(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
+    picture = tokens.reshape(*grid, -1)
+    distances = [
+        torch.dist(picture[y, x], picture[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].mean((0, 1)))
+        for y, x in itertools.product(range(grid[0]), range(grid[1]))
+    ]
+    return torch.stack(distances)
+
+
+def extrapolate(times: Sequence[float], values: Sequence[Tensor], time: float) -> Tensor:
+    """Solves for the polynomial's coefficients, then evaluates it."""
+    powers = torch.vander(torch.tensor([*times, time], dtype=torch.float64), len(times))
+    coefficients: Tensor = torch.linalg.solve(powers[:-1], torch.stack(list(values)).flatten(1).double())
+    return (powers[-1] @ coefficients).view_as(values[0])
