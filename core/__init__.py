@@ -1,0 +1,1 @@
+"""What Samecast decides: stories, anchors, masks and schedules. Nothing here imports ComfyUI."""

@@ -1,0 +1,12 @@
+"""What is refused as too large. Each lies far above real use."""
+
+PAGES = 1000
+LINE_CHARACTERS = 4000
+STORY_CHARACTERS = 2_000_000
+CAST = 32
+NAME_CHARACTERS = 80
+DESCRIPTION_CHARACTERS = 1000
+REFERENCE_VIEWS = 16
+# Pages are stored repeated to the least common multiple of their lengths, which soars past six 77-token chunks.
+PROMPT_TOKENS = 6 * 77
+SEED = 2**64 - 1
