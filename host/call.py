@@ -1,0 +1,48 @@
+"""One call into the host for a few frames: which UNet row is which."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..core.errors import SamecastError
+from ..core.frames import Frame
+from ..core.regions import Grid
+from .conds import Lane
+
+Options = dict[str, Any]
+
+
+class Row(NamedTuple):
+    frame: Frame
+    lane: Lane
+
+
+@dataclass(frozen=True)
+class Call:
+    frames: Sequence[Frame]
+    lanes: Mapping[Any, Lane]
+
+    def rows(self, options: Options, count: int) -> list[Row]:
+        """The host may run the lanes together or apart, in any order. Its uuids say which are here."""
+        rows = [Row(frame, self.lanes[lane]) for lane in options["uuids"] for frame in self.frames]
+        if len(rows) != count:
+            raise retiled()
+        return rows
+
+
+def grid_of(options: Options) -> Grid:
+    height, width = options["activations_shape"][2:]
+    return height, width
+
+
+def layer_of(options: Options) -> tuple[str, int, int]:
+    side, index = options["block"]
+    return side, index, options["block_index"]
+
+
+def retiled() -> SamecastError:
+    return SamecastError(
+        "Samecast: another node tiles or merges the model's tokens, as HyperTile and ToMe do, so remove that node."
+    )

@@ -1,0 +1,129 @@
+"""Encoding a story into the host's conditioning, and finding it there again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import comfy.model_management
+import comfy.utils
+import torch
+
+from ..core import limits
+from ..core.book import Book, CharacterTokens, Portrait, Prompt
+from ..core.errors import SamecastError
+from ..core.mentions import Appearance
+from ..core.story import Story
+from ..core.text import Span
+
+Conditioning = list[list[Any]]
+
+BOOK = "samecast_book"
+# Attention to these is spread over the whole picture.
+_FUNCTION_WORDS = "a an the and or with without in on at of to by for from his her its their who that is has , . - 's"
+_STAND_IN = "qz"
+
+
+def encode_story(clip: Any, story: Story) -> Conditioning:
+    """One row a page. Shorter prompts are repeated to a common length, which leaves attention unchanged."""
+    if clip is None:
+        raise SamecastError("Story Prompts: this checkpoint has no text encoder, so connect a CLIP loader to clip.")
+    locator = _Locator(clip)
+    prompts = tuple(locator.prompt(page.prompt, page.appearances, f"page {page.number}") for page in story.pages)
+    progress = comfy.utils.ProgressBar(len(story.pages))
+    encodings = []
+    for page in story.pages:
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        encodings.append(clip.encode_from_tokens_scheduled(clip.tokenize(page.prompt)))
+        progress.update(1)
+    if any(encoding[0][0].shape[1] != prompt.length for encoding, prompt in zip(encodings, prompts, strict=True)):
+        raise SamecastError("Story Prompts: this text encoder is not a UNet's, so connect an SDXL checkpoint's CLIP.")
+
+    portraits = {}
+    for character in story.cast:
+        if character.reference is not None:
+            text, appearances = story.portrait(character)
+            prompt = locator.prompt(text, appearances, f"{character.name}'s description")
+            portraits[character.name] = Portrait(prompt, clip.encode_from_tokens_scheduled(clip.tokenize(text)))
+
+    length = math.lcm(*(prompt.length for prompt in prompts))
+    book = Book(story, prompts, length, portraits, tuple(range(len(prompts))))
+    conditioning = []
+    # A scheduled CLIP gives several entries for each page.
+    for entries in zip(*encodings, strict=True):
+        values = {**entries[0][1], BOOK: book}
+        if values.get("pooled_output") is not None:
+            values["pooled_output"] = torch.cat([entry[1]["pooled_output"] for entry in entries])
+        conditioning.append([torch.cat([row.repeat(1, length // row.shape[1], 1) for row, _ in entries]), values])
+    return conditioning
+
+
+def book_in(entries: Iterable[dict[str, Any]]) -> Book | None:
+    return next((entry[BOOK] for entry in entries if BOOK in entry), None)
+
+
+def show_pages(conditioning: Conditioning, **changes: Any) -> Conditioning:
+    """The conditioning with its book changed, and its rows in that book's order."""
+    changed: dict[Book, Book] = {}
+    picked = []
+    for tensor, values in conditioning:
+        if (old := values.get(BOOK)) is not None:
+            new = changed.setdefault(old, replace(old, **changes))
+            rows = [old.rows[page] for page in new.rows]
+            tensor, values = tensor[rows], {**values, BOOK: new}
+            if values.get("pooled_output") is not None:
+                values["pooled_output"] = values["pooled_output"][rows]
+        picked.append([tensor, values])
+    return picked
+
+
+class _Locator:
+    """Finds the tokens of a span of text by swapping the span for another word and seeing which tokens change.
+
+    That holds through weights, escapes, embeddings and chunk breaks, and never mistakes a bystander for the subject.
+    """
+
+    def __init__(self, clip: Any) -> None:
+        self._clip = clip
+        self._function_words = set(self._tokens(_FUNCTION_WORDS)[1].values())
+
+    def prompt(self, text: str, appearances: Iterable[Appearance], where: str) -> Prompt:
+        length, tokens = self._tokens(text)
+        if length > limits.PROMPT_TOKENS:
+            raise SamecastError(
+                f"Story Prompts: {where} comes to over {limits.PROMPT_TOKENS // 77 * 75} tokens with its style and "
+                "descriptions, so shorten it."
+            )
+        characters = []
+        for appearance in appearances:
+            subject = [position for span in appearance.subject for position in self._positions(text, tokens, span)]
+            if not subject:
+                raise SamecastError(
+                    f"Story Prompts: {where} leaves no tokens for {appearance.name}'s subject, so write the subject "
+                    "as plain words."
+                )
+            description = self._positions(text, tokens, appearance.description)
+            details = [at for at in description if at not in subject and tokens[at] not in self._function_words]
+            characters.append(CharacterTokens(tuple(subject), tuple(details), tuple(sorted({*subject, *description}))))
+        return Prompt(length, tuple(characters))
+
+    def _tokens(self, text: str) -> tuple[int, dict[int, int | None]]:
+        """The encoded length, and the words' tokens by position. An embedding's are None."""
+        chunks = next(iter(self._clip.tokenize(text, return_word_ids=True).values()))
+        slots = [slot for chunk in chunks for slot in chunk]
+        words = {at: token if isinstance(token, int) else None for at, (token, _, word) in enumerate(slots) if word}
+        return len(slots), words
+
+    def _positions(self, text: str, tokens: dict[int, int | None], span: Span) -> list[int]:
+        own = list(tokens.values())
+        other = list(self._tokens(text[: span[0]] + _STAND_IN + text[span[1] :])[1].values())
+        before = _common_start(own, other)
+        after = _common_start(own[before:][::-1], other[before:][::-1])
+        return list(tokens)[before : len(own) - after]
+
+
+def _common_start(first: list[int | None], second: list[int | None]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

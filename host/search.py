@@ -1,0 +1,64 @@
+"""Running FreqTS Search's trials on the user's model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import comfy.samplers
+import comfy.utils
+from torch import Tensor
+
+from ..core.errors import SamecastError
+from ..core.plan import Circumstances
+from ..core.schedule import BetaSchedule
+from ..core.search import Search, Trial
+from ..core.settings import Selection
+from .checks import why_no_speed, why_no_subsets
+from .patch import patched, settings_of
+from .sampling import sample
+from .unet import read_layout
+
+_NODE = "FreqTS Search"
+
+
+def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> list[Trial]:
+    """`inputs` are KSampler's. Sharing stays as it is; the other speed nodes are off for the search."""
+    selection = settings_of(model).selection or Selection()
+    plain = patched(model, _NODE, pruning=None, selection=None, forecasting=None, cutoff_percent=1.0, similarity=1.0)
+    sigmas = comfy.samplers.KSampler(
+        model, inputs["steps"], "cpu", inputs["sampler_name"], inputs["scheduler"], inputs["denoise"]
+    ).sigmas
+    circumstances = Circumstances(
+        sigmas.tolist(),
+        model.get_model_object("model_sampling").percent_to_sigma,
+        no_speed=why_no_speed(comfy.samplers.sampler_object(inputs["sampler_name"])),
+        no_subsets=why_no_subsets(model.model_options),
+    )
+    height, width = inputs["latent_image"]["samples"].shape[2:]
+    search = Search(selection, read_layout(model.model, _NODE), (height, width), circumstances, budget)
+    search.check_budget()
+
+    progress = comfy.utils.ProgressBar(1000 * (trials + 1))
+    drawn: list[Tensor] = []
+
+    def draw(own: Any) -> Tensor:
+        def advance(step: int, _: Tensor, __: Tensor, steps: int) -> None:
+            progress.update_absolute(1000 * runs + 1000 * (step + 1) // steps)
+
+        nonlocal runs
+        samples: Tensor = sample(own, callback=advance, **inputs).latent["samples"].float()
+        runs += 1
+        if not samples.isfinite().all():
+            raise SamecastError(f"{_NODE}: the pictures turned to NaN or infinity, so lower cfg or use bf16 or fp32.")
+        return samples
+
+    def error_of(schedule: BetaSchedule) -> float:
+        # Drawn on first use, so that a missing optimiser is reported before any sampling.
+        if not drawn:
+            drawn.append(draw(plain))
+        samples = draw(patched(plain, _NODE, selection=replace(selection, schedule=schedule)))
+        return float((samples - drawn[0]).square().mean() / drawn[0].square().mean())
+
+    runs = 0
+    return search.run(error_of, trials, inputs["seed"])

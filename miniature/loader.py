@@ -1,0 +1,28 @@
+"""The node that stands in for the checkpoint loader."""
+
+from __future__ import annotations
+
+from comfy_api.latest import ComfyExtension, io
+
+from .model import load_clip, load_model
+from .vae import load_vae
+
+
+class MiniatureLoader(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastMiniature",
+            display_name="Load Miniature",
+            category="Samecast/testing",
+            outputs=[io.Model.Output(), io.Clip.Output(), io.Vae.Output()],
+        )
+
+    @classmethod
+    def execute(cls) -> io.NodeOutput:
+        return io.NodeOutput(load_model(), load_clip(), load_vae())
+
+
+class MiniatureExtension(ComfyExtension):
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        return [MiniatureLoader]

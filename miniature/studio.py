@@ -1,0 +1,76 @@
+"""Drawing stories on the miniature through the nodes, without a server. Tests and benchmarks share it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from ..core.cast import Cast
+from ..nodes import NODES
+from .model import load_clip, load_model
+
+Inputs = Mapping[str, Any]
+# Node ids without their prefix, and the inputs that differ from the defaults.
+Patches = Mapping[str, Inputs]
+
+SHARING: Patches = {"SharedAttention": {}, "SubjectMask": {}}
+SAMPLING: Inputs = {"seed": 0, "steps": 20, "cfg": 3.0, "sampler_name": "euler", "scheduler": "normal", "denoise": 1.0}
+SIDE = 256
+
+
+@dataclass(frozen=True)
+class Drawing:
+    latents: torch.Tensor
+    masks: torch.Tensor
+    report: str
+
+
+@cache
+def miniature() -> tuple[Any, Any]:
+    """Its MODEL and CLIP."""
+    return load_model(), load_clip()
+
+
+def run_node(node_id: str, /, **inputs: Any) -> tuple[Any, ...]:
+    """Runs one of our nodes with its widgets at their defaults."""
+    node = next(node for node in NODES if node.define_schema().node_id == f"Samecast{node_id}")
+    widgets = (own for own in node.define_schema().inputs if getattr(own, "default", None) is not None)
+    with torch.inference_mode():
+        return tuple(node.execute(**{own.id: own.default for own in widgets} | inputs).result)
+
+
+def cast_of(**kinds: str) -> Cast:
+    cast: Cast = ()
+    for name, kind in kinds.items():
+        (cast,) = run_node("Character", name=name, description=f"a {kind}", subject=kind, cast=cast)
+    return cast
+
+
+def write(cast: Cast, lines: Sequence[str], clip: Any = None, side: int = SIDE) -> tuple[Any, ...]:
+    """A story's positive and latent."""
+    clip = clip or miniature()[1]
+    return run_node("StoryPrompts", clip=clip, cast=cast, pages="\n".join(lines), width=side, height=side)
+
+
+def encode(text: str, clip: Any = None) -> Any:
+    clip = clip or miniature()[1]
+    return clip.encode_from_tokens_scheduled(clip.tokenize(text))
+
+
+def patch(patches: Patches, model: Any = None) -> Any:
+    model = model or miniature()[0]
+    for node_id, inputs in patches.items():
+        (model,) = run_node(node_id, model=model, **inputs)
+    return model
+
+
+def draw(model: Any, positive: Any, latent: Any, **inputs: Any) -> Drawing:
+    """Through Adaptive CFG Sampler, with its own default cut unless `cutoff_percent` is given."""
+    inputs = {**SAMPLING, **inputs}
+    inputs["negative"] = inputs.get("negative") or encode("")
+    drawn, masks, report = run_node("AdaptiveCFGSampler", model=model, positive=positive, latent_image=latent, **inputs)
+    return Drawing(drawn["samples"], masks, report)

@@ -1,0 +1,35 @@
+"""The nodes: schemas, tooltips and input errors. Ids, input names and widget order are in users' saved workflows."""
+
+from __future__ import annotations
+
+from comfy_api.latest import ComfyExtension, io
+
+from . import routes
+from .patches import SharedAttention, SubjectMask
+from .samplers import AdaptiveCFGSampler, FreqTSSearch
+from .sheet import StorySheet
+from .speed import AdaptiveCFG, FreqTS, StepForecast, TokenPruning
+from .story import CharacterNode, PickPages, StoryPrompts
+
+NODES: list[type[io.ComfyNode]] = [
+    CharacterNode,
+    StoryPrompts,
+    SharedAttention,
+    SubjectMask,
+    TokenPruning,
+    FreqTS,
+    FreqTSSearch,
+    StepForecast,
+    AdaptiveCFG,
+    AdaptiveCFGSampler,
+    PickPages,
+    StorySheet,
+]
+
+
+class SamecastExtension(ComfyExtension):
+    async def on_load(self) -> None:
+        routes.register()
+
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        return NODES

@@ -1,0 +1,92 @@
+"""The patches that keep characters the same."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..core.settings import MOST_ANCHORS, MOST_AT_ONCE, Masking, Sharing
+from ..host.patch import patched
+from .inputs import CATEGORY, as_mask_batch, model_input, model_output, share_input
+
+
+class SharedAttention(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastSharedAttention",
+            display_name="Shared Attention Patch",
+            category=CATEGORY,
+            description="Lets each page look at its characters on their anchor pages or references.",
+            inputs=[
+                model_input(),
+                share_input("strength", Sharing.strength, "How far pages follow their anchors. 0 turns sharing off."),
+                share_input(
+                    "likeness_guidance",
+                    Sharing.likeness_guidance,
+                    "How much CFG pushes towards the likeness. High values can burn the picture.",
+                ),
+                io.Int.Input(
+                    "anchors",
+                    default=Sharing.anchors,
+                    min=1,
+                    max=MOST_ANCHORS,
+                    tooltip="How many pages set each character's look.",
+                ),
+                io.Boolean.Input(
+                    "all_to_all",
+                    default=Sharing.all_to_all,
+                    advanced=True,
+                    tooltip="The paper's sharing, where every page reads every other. Editing one page then changes "
+                    "all, memory grows with the pages, and time grows faster.",
+                ),
+                share_input("start_percent", 0.0, "Sharing starts at this share of the way.", advanced=True),
+                share_input("end_percent", 1.0, "Sharing ends at this share of the way.", advanced=True),
+                io.Int.Input(
+                    "pages_at_once",
+                    default=Sharing.pages_at_once,
+                    min=1,
+                    max=MOST_AT_ONCE,
+                    advanced=True,
+                    tooltip="More can be quicker on a large GPU, and takes more memory. The pages are the same.",
+                ),
+            ],
+            outputs=[model_output()],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, **sharing: Any) -> io.NodeOutput:
+        return io.NodeOutput(patched(model, "Shared Attention Patch", sharing=Sharing(**sharing)))
+
+
+class SubjectMask(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastSubjectMask",
+            display_name="Subject Mask",
+            category=CATEGORY,
+            description="Finds each character on each page, so that only characters are shared, never backgrounds.",
+            inputs=[
+                model_input(),
+                share_input(
+                    "dropout",
+                    Masking.dropout,
+                    "The share of an anchor's character that is hidden at each step. The paper uses 0.5. It costs "
+                    "likeness.",
+                    most=0.95,
+                ),
+                io.Mask.Input(
+                    "masks",
+                    optional=True,
+                    tooltip="Your own masks: one for all pages, one a page, or one for each character on each page.",
+                ),
+            ],
+            outputs=[model_output()],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, dropout: float, masks: Tensor | None = None) -> io.NodeOutput:
+        return io.NodeOutput(patched(model, "Subject Mask", masking=Masking(dropout, as_mask_batch(masks))))

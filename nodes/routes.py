@@ -1,0 +1,71 @@
+"""What the editor asks the server, so that stories have one parser."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel, Field, ValidationError
+from server import PromptServer
+
+from ..core.cast import Cast, add_character
+from ..core.errors import SamecastError
+from ..core.outline import outline
+from ..core.pins import Pin, write_pins
+from ..core.settings import Sharing
+from ..core.story import Mistake, Story, read_story
+
+
+class _Character(BaseModel):
+    name: str
+    description: str
+    subject: str
+    has_reference: bool = False
+
+
+class _Draft(BaseModel):
+    cast: list[_Character]
+    pages: str
+    style: str = ""
+    anchors: int = Field(default=Sharing.anchors, ge=0)
+    pins: list[Pin] = []
+
+    def read(self) -> tuple[Story, list[Mistake]]:
+        cast: Cast = ()
+        for character in self.cast:
+            cast = add_character(cast, character.name, character.description, character.subject)
+        return read_story(cast, self.style, self.pages)
+
+
+def _outline(draft: _Draft) -> dict[str, Any]:
+    story, mistakes = draft.read()
+    referenced = [own.name for own, typed in zip(story.cast, draft.cast, strict=True) if typed.has_reference]
+    return {"pages": outline(story, mistakes, draft.anchors, referenced)}
+
+
+def _pin(draft: _Draft) -> dict[str, Any]:
+    text, found = write_pins(draft.pages, draft.read()[0], draft.pins)
+    return {"pages": text, "pinned": found}
+
+
+def _handler(answer: Callable[[_Draft], dict[str, Any]]) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            draft = _Draft.model_validate_json(await request.read())
+            # A long story must not hold up the server's other work.
+            return web.json_response(await asyncio.to_thread(answer, draft))
+        except SamecastError as error:
+            return web.json_response({"error": str(error)})
+        except ValidationError as error:
+            raise web.HTTPBadRequest(text=str(error)) from error
+
+    return handle
+
+
+def register() -> None:
+    # Scripts load nodes without starting a server.
+    if server := getattr(PromptServer, "instance", None):
+        server.routes.post("/samecast/outline")(_handler(_outline))
+        server.routes.post("/samecast/pin")(_handler(_pin))

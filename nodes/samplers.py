@@ -1,0 +1,79 @@
+"""The nodes that sample."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..core.errors import check_range
+from ..core.pins import pins_of
+from ..core.plot import plot_search
+from ..core.sheet import to_tensor
+from ..host.patch import patched
+from ..host.sampling import sample
+from ..host.search import search_schedule
+from .inputs import CATEGORY, SPEED_CATEGORY, cutoff_input, ksampler_inputs, share_input
+
+_TRIALS = (1, 200)
+
+
+class AdaptiveCFGSampler(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastAdaptiveCFGSampler",
+            display_name="Adaptive CFG Sampler",
+            category=CATEGORY,
+            description="KSampler with the guidance cut built in. It previews every page, and gives masks and a report.",
+            inputs=[*ksampler_inputs(), cutoff_input()],
+            outputs=[
+                io.Latent.Output(tooltip="The sampled pages."),
+                io.Mask.Output(display_name="masks", tooltip="One a page: where Subject Mask found its characters."),
+                io.String.Output(display_name="report", tooltip="Seeds, anchors, doubts and the compute saved."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, cutoff_percent: float, **inputs: Any) -> io.NodeOutput:
+        check_range("Adaptive CFG Sampler", "cutoff_percent", cutoff_percent, 0, 1)
+        outcome = sample(patched(model, "Adaptive CFG Sampler", cutoff_percent=cutoff_percent), **inputs)
+        job = outcome.job
+        pins = pins_of(job.book, job.lineup) if job and job.book else []
+        shown = {"samecast_report": [outcome.report], "samecast_pins": [pin.as_json() for pin in pins]}
+        return io.NodeOutput(outcome.latent, outcome.masks(), outcome.report, ui=shown)
+
+
+class FreqTSSearch(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastFreqTSSearch",
+            display_name="FreqTS Search",
+            category=SPEED_CATEGORY,
+            description="Finds the FreqTS schedule that stays closest to the unaccelerated pictures within a budget.",
+            inputs=[
+                *ksampler_inputs(),
+                share_input("budget", 0.8, "The share of the unaccelerated compute that FreqTS may spend."),
+                io.Int.Input(
+                    "trials",
+                    default=12,
+                    min=_TRIALS[0],
+                    max=_TRIALS[1],
+                    tooltip="How many schedules to try. Each samples all the pictures once.",
+                ),
+            ],
+            outputs=[
+                io.String.Output(display_name="schedule", tooltip="Link or paste it into FreqTS Selector."),
+                io.Image.Output(display_name="plot", tooltip="The trials, and the best schedule."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, budget: float, trials: int, **inputs: Any) -> io.NodeOutput:
+        check_range("FreqTS Search", "budget", budget, 0, 1)
+        check_range("FreqTS Search", "trials", trials, *_TRIALS)
+        done = search_schedule(model, budget, trials, **inputs)
+        schedule = str(min(done, key=lambda trial: trial.error).schedule)
+        plot = to_tensor(plot_search(done, inputs["steps"]))
+        return io.NodeOutput(schedule, plot, ui={"samecast_report": [schedule]})
