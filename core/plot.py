@@ -27,9 +27,7 @@ def plot_search(trials: Sequence[Trial], steps: int) -> Image.Image:
     return image
 
 
-def _panel(
-    title: str, axis: str, dots: Sequence[float], line: Sequence[float], low: float, high: float
-) -> Image.Image:
+def _panel(title: str, axis: str, dots: Sequence[float], line: Sequence[float], low: float, high: float) -> Image.Image:
     image = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(15)
     left, top, right, bottom = _MARGIN, _MARGIN, _WIDTH - _MARGIN // 2, _HEIGHT - _MARGIN

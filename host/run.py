@@ -59,7 +59,9 @@ def outer_sample(
         checks.check_neighbours(guider, sampler, job.lineup, job.book is not None, splits, job.needs_hooks)
     if job.book and is_stock_noise(noise, seed or 0):
         noise = torch.cat([seeded_noise(noise, frame.seed) for frame in job.lineup.shown])
-    if job.needs_hooks and options["transformer_options"]["wrappers"].get(WrappersMP.APPLY_MODEL, {}).pop(COMPILE_KEY, 0):
+    if job.needs_hooks and options["transformer_options"]["wrappers"].get(WrappersMP.APPLY_MODEL, {}).pop(
+        COMPILE_KEY, 0
+    ):
         job.plan.notes.append("TorchCompileModel is off, because a compiled model would ignore Samecast's hooks.")
     add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, KEY, run.prepare_sampling, options, is_model_options=True)
     add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, run.sampler_sample, options, is_model_options=True)
@@ -77,7 +79,14 @@ def outer_sample(
 
 
 def _make_job(
-    guider: Any, settings: Settings, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor, masked: bool, seed: int
+    guider: Any,
+    settings: Settings,
+    noise: Tensor,
+    latent: Tensor,
+    sampler: Any,
+    sigmas: Tensor,
+    masked: bool,
+    seed: int,
 ) -> Job:
     layout = read_layout(guider.model_patcher.model, "Samecast")
     book = book_in(guider.conds.get("positive", []))
@@ -180,7 +189,9 @@ class Run:
             group.new_pages = sum(frame.row is not None and frame not in progress.drawn for frame in frames)
             options = comfy.model_patcher.create_model_options_clone(extra_args["model_options"])
             add_wrapper_with_key(WrappersMP.CALC_COND_BATCH, KEY, group.calc_cond_batch, options, True)
-            predictors = guider.model_options["transformer_options"]["wrappers"].setdefault(WrappersMP.PREDICT_NOISE, {})
+            predictors = guider.model_options["transformer_options"]["wrappers"].setdefault(
+                WrappersMP.PREDICT_NOISE, {}
+            )
             predictors[KEY] = [group.predict_noise]
             own = [self._start(frame, noise, latent, denoise_mask) for frame in group.live]
             own_noise, own_latent, own_mask = (torch.cat(parts) for parts in zip(*own, strict=True))

@@ -1,10 +1,11 @@
-"""The node that stands in for the checkpoint loader."""
+"""The nodes that stand in for the checkpoint and ControlNet loaders."""
 
 from __future__ import annotations
 
 from comfy_api.latest import ComfyExtension, io
 
 from .model import load_clip, load_model
+from .untrained import random_controlnet
 from .vae import load_vae
 
 
@@ -23,6 +24,21 @@ class MiniatureLoader(io.ComfyNode):
         return io.NodeOutput(load_model(), load_clip(), load_vae())
 
 
+class MiniatureControlNet(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastMiniatureControlNet",
+            display_name="Load Miniature's Random ControlNet",
+            category="Samecast/testing",
+            outputs=[io.ControlNet.Output()],
+        )
+
+    @classmethod
+    def execute(cls) -> io.NodeOutput:
+        return io.NodeOutput(random_controlnet())
+
+
 class MiniatureExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [MiniatureLoader]
+        return [MiniatureLoader, MiniatureControlNet]

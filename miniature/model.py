@@ -26,7 +26,7 @@ VOCABULARY = 49408
 # A latent spans -AMPLITUDE to AMPLITUDE: any louder and SDXL's noisiest step would still show the picture.
 AMPLITUDE = 0.6
 
-_UNET = {
+MINIATURE_UNET: dict[str, Any] = {
     "image_size": 32,
     "in_channels": 4,
     "out_channels": 4,
@@ -67,7 +67,7 @@ class _LatentFormat(comfy.latent_formats.LatentFormat):
 
 def untrained_model(dtype: torch.dtype = torch.float32) -> comfy.model_base.SDXL:
     """The network with uninitialised weights."""
-    config = comfy.supported_models.SDXL(_UNET)
+    config = comfy.supported_models.SDXL(MINIATURE_UNET)
     config.unet_config["num_head_channels"] = 32
     config.latent_format = _LatentFormat()
     config.custom_operations = _Operations

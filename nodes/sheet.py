@@ -69,7 +69,11 @@ def _panels(book: Book) -> list[Panel]:
     cast = [character.name for character in book.story.cast]
     pages = [book.story.pages[index] for index in book.shown]
     return [
-        Panel(page.number, page.text if page.tags.caption is None else page.tags.caption, tuple(map(cast.index, page.names)))
+        Panel(
+            page.number,
+            page.text if page.tags.caption is None else page.tags.caption,
+            tuple(map(cast.index, page.names)),
+        )
         for page in pages
     ]
 

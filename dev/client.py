@@ -1,0 +1,77 @@
+"""Talking to a ComfyUI server through its stock API."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import requests
+
+# A graph in the API's format: for each node id, its class_type and inputs.
+Prompt = dict[str, dict[str, Any]]
+
+_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 300
+
+
+class RunError(RuntimeError):
+    """The server refused a graph, or one of its nodes failed."""
+
+
+@dataclass(frozen=True)
+class Client:
+    url: str
+
+    def request(self, method: str, path: str, **options: Any) -> requests.Response:
+        return requests.request(method, self.url.rstrip("/") + path, timeout=_PATIENCE_SECONDS, **options)
+
+    def get(self, path: str) -> Any:
+        response = self.request("GET", path)
+        response.raise_for_status()
+        return response.json()
+
+    @cached_property
+    def definitions(self) -> dict[str, Any]:
+        return dict(self.get("/object_info"))
+
+    def queue(self, prompt: Prompt, workflow: dict[str, Any] | None = None) -> str:
+        """`workflow` is what saved PNGs restore in the editor."""
+        extra = {"extra_pnginfo": {"workflow": workflow}} if workflow else {}
+        answer = self.request("POST", "/prompt", json={"prompt": prompt, "extra_data": extra}).json()
+        faults = [
+            f"{node['class_type']}: {error['message']} ({error['details']})"
+            for node in dict(answer.get("node_errors") or {}).values()
+            for error in node["errors"]
+        ]
+        if faults or "error" in answer:
+            raise RunError("\n".join(faults) or answer["error"]["message"])
+        return str(answer["prompt_id"])
+
+    def wait(self, job: str) -> dict[str, Any]:
+        """The job's entry in the history."""
+        while not (history := self.get(f"/history/{job}")):
+            time.sleep(_POLL_SECONDS)
+        for kind, details in history[job]["status"]["messages"]:
+            if kind in ("execution_error", "execution_interrupted"):
+                raise RunError(details.get("exception_message", "The run was cancelled.").strip())
+        return dict(history[job])
+
+    def run(self, prompt: Prompt, workflow: dict[str, Any] | None = None) -> dict[str, Any]:
+        """What each node showed, by node id."""
+        return dict(self.wait(self.queue(prompt, workflow))["outputs"])
+
+    def pictures(self, output: dict[str, Any]) -> list[bytes]:
+        """The PNG files of one node's output."""
+        responses = [self.request("GET", "/view", params=image) for image in output["images"]]
+        for response in responses:
+            response.raise_for_status()
+        return [response.content for response in responses]
+
+    def upload(self, picture: Path) -> str:
+        """Returns the name that Load Image takes."""
+        response = self.request("POST", "/upload/image", files={"image": (picture.name, picture.read_bytes())})
+        response.raise_for_status()
+        return str(response.json()["name"])

@@ -1,0 +1,34 @@
+"""Runs one of the project's modules with ComfyUI importable: `launch.py MODULE [ARGUMENTS]`.
+
+The checkout is imported as `samecast` and kept off `sys.path`, where its `nodes` would shadow ComfyUI's.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def load() -> None:
+    if "samecast" in sys.modules:
+        return
+    sys.path.insert(0, os.environ["COMFYUI_PATH"])
+    import comfy.cli_args
+    import torch
+
+    comfy.cli_args.args.cpu = not (torch.cuda.is_available() or torch.backends.mps.is_available())
+    # What ComfyUI picks on a GPU. Its default on a CPU is slower, and is covered by a test of its own.
+    comfy.cli_args.args.use_pytorch_cross_attention = True
+    spec = importlib.util.spec_from_file_location("samecast", Path(__file__).parents[1] / "__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["samecast"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["samecast"])
+
+
+if __name__ == "__main__":
+    load()
+    importlib.import_module(f"samecast.{sys.argv.pop(1)}").main()

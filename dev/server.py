@@ -1,0 +1,70 @@
+"""Starting a real ComfyUI server, with its own empty folders, on this machine only."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import comfy.cli_args
+import requests
+
+from .client import Client
+from .paths import HOST, ROOT
+
+_START_SECONDS = 300
+_PACK = ("__init__.py", "pyproject.toml", "core", "host", "kernels", "nodes", "web", "workflows")
+
+
+def install_checkout(custom_nodes: Path) -> None:
+    (custom_nodes / "samecast").mkdir()
+    for name in _PACK:
+        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+        copy(ROOT / name, custom_nodes / "samecast" / name)
+
+
+@contextlib.contextmanager
+def running_server(
+    models: Path | None = None, install: Callable[[Path], None] = install_checkout, flags: Sequence[str] = ()
+) -> Iterator[Client]:
+    """Has Samecast and the miniature installed. `models` is a folder of checkpoints, LoRAs and ControlNets."""
+    with tempfile.TemporaryDirectory(prefix="samecast-") as scratch:
+        base = Path(scratch)
+        shutil.copytree(ROOT / "miniature", base / "custom_nodes" / "miniature")
+        shutil.copytree(HOST / "input", base / "input", ignore=lambda _, names: set(names) - {"example.png"})
+        install(base / "custom_nodes")
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        command = [sys.executable, str(HOST / "main.py"), "--listen", "127.0.0.1", "--port", str(port), *flags]
+        command += ["--base-directory", scratch, "--database-url", "sqlite:///:memory:", "--disable-api-nodes"]
+        command += ["--cpu", "--use-pytorch-cross-attention"] * comfy.cli_args.args.cpu
+        if models:
+            folders = dict.fromkeys(("checkpoints", "loras", "controlnet"), str(models.resolve()))
+            (base / "models.yaml").write_text(json.dumps({"samecast": folders}), "utf-8")
+            command += ["--extra-model-paths-config", str(base / "models.yaml")]
+        log = base / "server.log"
+        with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output, cwd=base) as process:
+            try:
+                client = Client(f"http://127.0.0.1:{port}")
+                _wait_until_up(client, process, log)
+                yield client
+            finally:
+                process.kill()
+
+
+def _wait_until_up(client: Client, process: subprocess.Popen[bytes], log: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(requests.ConnectionError):
+            client.get("/system_stats")
+            return
+        time.sleep(0.2)
+    raise RuntimeError(f"ComfyUI did not start:\n{log.read_text('utf-8', 'replace')[-4000:]}")

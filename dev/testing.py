@@ -1,0 +1,15 @@
+"""Runs pytest, passing its arguments on."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+
+from .paths import ROOT
+
+
+def main() -> None:
+    # The models are so small that two processes beat two threads.
+    command = [sys.executable, "-P", "-m", "pytest", "-n", "2", "--dist", "loadfile", *sys.argv[1:]]
+    sys.exit(subprocess.run(command, cwd=ROOT, env={"OMP_NUM_THREADS": "1", **os.environ}, check=False).returncode)

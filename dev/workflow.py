@@ -1,0 +1,113 @@
+"""The editor's workflow files: reading and changing them, and turning them into API prompts as the editor does."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..miniature.studio import SAMPLING, SIDE
+from .client import Prompt
+
+Node = dict[str, Any]
+
+_WIDGET_TYPES = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
+_EDITOR_ONLY = ("MarkdownNote", "Note")
+
+
+def input_specs(definition: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Each input's type and options, in the editor's order."""
+    specs = {}
+    for section in ("required", "optional"):
+        for name in definition["input_order"].get(section, ()):
+            kind, *rest = definition["input"][section][name]
+            options = rest[0] if rest else {}
+            specs[name] = ("COMBO", {"options": kind, **options}) if isinstance(kind, list) else (kind, options)
+    return specs
+
+
+def widget_defaults(definition: dict[str, Any]) -> dict[str, Any]:
+    """In the order of `widgets_values`, with the extra widgets that the editor adds to seeds and uploads."""
+    widgets = {}
+    for name, (kind, options) in input_specs(definition).items():
+        if kind in _WIDGET_TYPES and not options.get("forceInput"):
+            widgets[name] = options.get("default", next(iter(options.get("options", ())), ""))
+            if options.get("control_after_generate"):
+                widgets["control_after_generate"] = "fixed"
+            if options.get("image_upload"):
+                widgets["upload"] = "image"
+    return widgets
+
+
+@dataclass
+class Workflow:
+    document: dict[str, Any]
+    definitions: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path, definitions: dict[str, Any]) -> Workflow:
+        return cls(json.loads(path.read_text("utf-8")), definitions)
+
+    def nodes(self, kind: str) -> list[Node]:
+        return [node for node in self.document["nodes"] if node["type"] == kind]
+
+    def titled(self, title: str) -> Node:
+        return next(node for node in self.document["nodes"] if node.get("title") == title)
+
+    def values(self, node: Node) -> dict[str, Any]:
+        names = widget_defaults(self.definitions[node["type"]])
+        return dict(zip(names, node.get("widgets_values", ()), strict=False))
+
+    def set(self, which: str | Node, **changes: Any) -> None:
+        """Changes one node's widgets, or those of all nodes of a type."""
+        for node in self.nodes(which) if isinstance(which, str) else [which]:
+            values = self.values(node)
+            if unknown := changes.keys() - values.keys():
+                raise KeyError(f"{node['type']} has no widget {unknown}")
+            node["widgets_values"] = list((values | changes).values())
+
+    def insert_before(self, node: Node, socket: str, kind: str, **values: Any) -> Node:
+        """Adds a node whose first output feeds `socket`, and whose input of that name takes the socket's old link."""
+        document = self.document
+        document["last_node_id"] += 1
+        document["last_link_id"] += 1
+        new_id, link = document["last_node_id"], document["last_link_id"]
+        slot, target = next((slot, own) for slot, own in enumerate(node["inputs"]) if own["name"] == socket)
+        new = {
+            **{key: node[key] for key in ("size", "flags", "order", "mode")},
+            "id": new_id,
+            "type": kind,
+            "pos": [node["pos"][0] - 40, node["pos"][1] - 40],
+            "inputs": [dict(target)],
+            "outputs": [{"name": socket, "type": target["type"], "links": [link]}],
+            "properties": {},
+            "widgets_values": list((widget_defaults(self.definitions[kind]) | values).values()),
+        }
+        for old in document["links"]:
+            if old[0] == target["link"]:
+                old[3:5] = new_id, 0
+        target["link"] = link
+        document["links"].append([link, new_id, 0, node["id"], slot, target["type"]])
+        document["nodes"].append(new)
+        return new
+
+    def use_miniature(self) -> None:
+        """Swaps the checkpoint loader for the miniature's, at the size and cfg that it is trained for."""
+        for node in self.nodes("CheckpointLoaderSimple"):
+            node.update(type="SamecastMiniature", widgets_values=[], properties={})
+            node["inputs"] = []
+        self.set("SamecastStoryPrompts", width=SIDE, height=SIDE)
+        for sampler in ("SamecastAdaptiveCFGSampler", "SamecastFreqTSSearch"):
+            self.set(sampler, cfg=SAMPLING["cfg"])
+
+    def prompt(self) -> Prompt:
+        sources = {link[0]: [str(link[1]), link[2]] for link in self.document["links"]}
+        prompt = {}
+        for node in self.document["nodes"]:
+            if node["type"] not in _EDITOR_ONLY:
+                real = input_specs(self.definitions[node["type"]])
+                inputs = {name: value for name, value in self.values(node).items() if name in real}
+                inputs |= {own["name"]: sources[own["link"]] for own in node["inputs"] if own["link"] is not None}
+                prompt[str(node["id"])] = {"class_type": node["type"], "inputs": inputs}
+        return prompt
