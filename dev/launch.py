@@ -29,6 +29,8 @@ def load() -> None:
     spec.loader.exec_module(sys.modules["samecast"])
 
 
-if __name__ == "__main__":
+# A benchmark's worker process imports this file again, under the second name.
+if __name__ in ("__main__", "__mp_main__"):
     load()
+if __name__ == "__main__":
     importlib.import_module(f"samecast.{sys.argv.pop(1)}").main()

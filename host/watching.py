@@ -64,9 +64,8 @@ class Placer:
         if key not in self._biases:
             self._biases[key] = _bias(row, grid, len(k)).to(q.device, q.dtype, non_blocking=True)
         bias = self._biases[key] if selected is None else self._biases[key][selected]
-        out: Tensor = optimized_attention_masked(
-            q[None], k[None], v[None], options["n_heads"], bias[None], attn_precision=options["attn_precision"]
-        )
+        settings = {"attn_precision": options["attn_precision"], "transformer_options": options}
+        out: Tensor = optimized_attention_masked(q[None], k[None], v[None], options["n_heads"], bias[None], **settings)
         return out[0]
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .model import to_picture
-from .pictures import GROUNDS
+from .pictures import GROUNDS, KINDS, Figure, draw
 
 # The smallest figure covers about 6% of a page.
 _PRESENT = 0.03
@@ -57,6 +57,22 @@ def grounds(latents: Tensor) -> list[str]:
 
 def present(latents: Tensor) -> Tensor:
     return true_masks(latents).float().mean((1, 2)) > _PRESENT
+
+
+def silhouette_fits(mask: Tensor) -> dict[str, float]:
+    """How well one figure's (height, width) mask matches each kind's, as an IoU of their bounding boxes' contents."""
+    if not mask.any():
+        return dict.fromkeys(KINDS, 0.0)
+    own, fits = _boxed(mask), {}
+    for kind in KINDS:
+        ideal = _boxed(torch.from_numpy(draw([Figure(kind, 0, 0, 16, 16, 14)], "sea", (0, 0, 0))[3] > 0.5))
+        fits[kind] = float((own & ideal).sum() / (own | ideal).sum())
+    return fits
+
+
+def _boxed(mask: Tensor) -> Tensor:
+    (top, left), (bottom, right) = torch.aminmax(mask.nonzero(), dim=0)
+    return F.interpolate(mask[None, None, top : bottom + 1, left : right + 1].float(), (24, 24), mode="bilinear") > 0.5
 
 
 def iou(latents: Tensor, masks: Tensor) -> float:

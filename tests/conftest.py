@@ -1,0 +1,23 @@
+import os
+import runpy
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+if "COMFYUI_PATH" not in os.environ:
+    pytest.exit("Run the tests with `python run.py test`, or set COMFYUI_PATH.", 4)
+runpy.run_path(str(Path(__file__).parents[1] / "dev" / "launch.py"))["load"]()
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def as_the_server_runs_nodes():
+    import comfy.utils
+    import torch
+
+    comfy.utils.set_progress_bar_enabled(False)
+    with torch.inference_mode():
+        yield

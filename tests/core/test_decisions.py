@@ -1,0 +1,121 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samecast.core.anchors import choose_anchors, running_order
+from samecast.core.book import CharacterTokens, Prompt
+from samecast.core.frames import Frame
+from samecast.core.plan import Circumstances, make_plan, real_steps
+from samecast.core.regions import BACKGROUND, Regions, labels_to_mask, mask_to_labels
+from samecast.core.selection import Ranking
+from samecast.core.settings import Forecasting, Masking, Pruning, Selection, Settings, Sharing
+from samecast.tests.support import refused
+
+
+def test_anchors_are_tagged_pages_or_else_the_first_solo_ones():
+    casts = [(), ("Bo", "Pip"), ("Bo",), ("Pip", "Bo")]
+    assert choose_anchors(casts, (), 2) == {"Bo": [2, 1], "Pip": [1, 3]}
+    assert choose_anchors(casts, {3}, 2) == {"Bo": [3], "Pip": [3]}
+
+
+@given(st.lists(st.sets(st.sampled_from("abcd")), max_size=9), st.sets(st.integers(0, 8)), st.integers(1, 3))
+def test_anchors_run_before_their_readers(casts, tagged, count):
+    order = running_order(casts, tagged)
+    for name, anchors in choose_anchors(casts, tagged, count).items():
+        assert [page for page in order if name in casts[page]][: len(anchors)] == anchors
+
+
+@given(st.lists(st.sets(st.sampled_from("abcd")), max_size=9), st.sets(st.integers(0, 8)), st.integers(1, 3))
+def test_tagging_the_anchors_changes_none(casts, tagged, count):
+    anchors = choose_anchors(casts, tagged, count)
+    assert choose_anchors(casts, tagged | {page for own in anchors.values() for page in own}, count) == anchors
+
+
+@given(st.integers(10, 150), st.integers(2, 150))
+def test_real_steps(count, wanted):
+    steps = real_steps(count, min(wanted, count))
+    assert len(steps) == min(wanted, count)
+    assert steps == sorted(set(steps))
+    assert (steps[0], steps[-1]) == (0, count - 1)
+
+
+def plan(steps, **settings):
+    sigmas = [10 * (1 - step / steps) for step in range(steps + 1)]
+    return make_plan(Settings(**settings), Circumstances(sigmas, lambda percent: 10 * (1 - percent)))
+
+
+def test_an_evaluation_belongs_to_its_sigmas_step():
+    assert [plan(10).at(sigma).index for sigma in (11, 10, 9.5, 9.00001, 9, 1, 0.5, 0)] == [0, 0, 0, 1, 1, 9, 9, 9]
+
+
+def test_freqts_runs_the_ends_and_every_third_step_whole():
+    marks = "".join("W" if step.low_keep is None else "." for step in plan(20, selection=Selection()).steps)
+    assert marks == "WWWW..W..W..W..W..WW"
+
+
+def test_the_forecast_leaves_ten_real_steps():
+    made = plan(14, forecasting=Forecasting(0.7))
+    assert sum(not step.forecast for step in made.steps) == 10
+    assert made.notes == ["Step Forecast skips 4 steps only, to leave 10 real ones."]
+
+
+def test_low_tokens_take_turns():
+    ranking = Ranking(torch.arange(10.0))
+    assert [ranking.select(0.2, 0.4).tolist() for _ in range(3)] == [[9, 8, 7, 6, 5], [9, 8, 4, 3, 2], [9, 8, 1, 0, 7]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "node"),
+    [
+        (Sharing, {"strength": 1.5}, "Shared Attention Patch: strength"),
+        (Sharing, {"anchors": 0}, "Shared Attention Patch: anchors"),
+        (Sharing, {"start_percent": 0.6, "end_percent": 0.4}, "set start_percent below end_percent"),
+        (Masking, {"dropout": 1.0}, "Subject Mask: dropout"),
+        (Masking, {"masks": torch.full((1, 4, 4), torch.nan)}, "Subject Mask: the masks hold NaN"),
+        (Pruning, {"ratio": 50}, "Token Pruning: ratio is 50, so set it from 0 to 0.75"),
+        (Selection, {"low_keep": float("nan")}, "FreqTS Selector: low_keep"),
+        (Selection, {"score": "loud"}, "spatial or amplitude"),
+        (Forecasting, {"skip": 1.0}, "Step Forecast: skip"),
+        (Settings, {"cutoff_percent": 50}, "Adaptive CFG: cutoff_percent"),
+    ],
+)
+def test_bad_values(kind, inputs, node):
+    with refused(node):
+        kind(**inputs)
+
+
+def regions(maps, zones=None, masks=None):
+    names = ("Al", "Ed")[: len(maps)]
+    prompt = Prompt(77, (CharacterTokens((1,), (), (1,)),) * len(maps))
+    own = Regions(Frame("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
+    own.observe(torch.tensor(maps)[:, None].float())
+    return own
+
+
+def test_a_token_belongs_to_the_strongest_map():
+    assert regions([[9, 9, 7, 0, 0, 0], [0, 0, 4, 4, 4, 0]]).labels((1, 6)).tolist() == [0, 0, 1, 1, 1, BACKGROUND]
+
+
+def test_alike_maps_are_noticed_unless_zones_part_them():
+    maps = [[9, 0, 0, 9], [8, 0, 0, 9]]
+    assert regions(maps).confused() == [("Al", "Ed")]
+    placed = regions(maps, ((0, 0.5), (0.5, 1)))
+    assert placed.confused() == []
+    assert placed.labels((1, 4)).tolist() == [0, BACKGROUND, BACKGROUND, 1]
+
+
+def test_a_flat_map_found_nobody():
+    assert regions([[1.0, 1.01, 1.02, 1.0]]).missing() == ["Al"]
+    assert regions([[1, 3, 3, 1]]).missing() == []
+
+
+def test_one_drawn_mask_is_shared_out_between_two_characters():
+    own = regions([[9, 9, 0, 0], [0, 0, 9, 9]], masks=torch.tensor([[[0.0, 1, 1, 0]]]))
+    assert own.labels((1, 4)).tolist() == [BACKGROUND, 0, 1, BACKGROUND]
+
+
+def test_labels_survive_a_mask_in_fp16():
+    labels = torch.arange(-1, 32)
+    assert torch.equal(mask_to_labels(labels_to_mask(labels).half(), 32), labels)
+    assert labels_to_mask(labels)[:2].tolist() == [0, 1]

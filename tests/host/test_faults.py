@@ -1,0 +1,92 @@
+"""A run that ends early leaves the model as it was, and leaves none of our tensors behind."""
+
+import gc
+import weakref
+
+import comfy.model_management
+import pytest
+import torch
+
+from samecast.host import selection, sharing
+from samecast.miniature.studio import draw, encode, miniature, patch
+from samecast.tests.support import ALL_ON, ENOUGH_STEPS, empty, ksampler, story
+
+pytestmark = pytest.mark.main_path
+
+
+@pytest.fixture
+def our_tensors(monkeypatch):
+    """Weak references to everything that goes into the bank and FreqTS's caches. The cycle collector is off."""
+    references = []
+    write, leave = sharing.Bank._write, selection.Selector.leave
+
+    def written(self, *args):
+        write(self, *args)
+        references.extend(weakref.ref(pair[0]) for pair in self._kept.values() if pair)
+
+    def left(self, out):
+        references.extend(weakref.ref(cache.residual) for cache in self._own)
+        return leave(self, out)
+
+    monkeypatch.setattr(sharing.Bank, "_write", written)
+    monkeypatch.setattr(selection.Selector, "leave", left)
+    gc.disable()
+    yield references
+    gc.enable()
+
+
+def hooks():
+    return [(len(own._forward_hooks), len(own._forward_pre_hooks)) for own in miniature()[0].model.modules()]
+
+
+def cancel():
+    comfy.model_management.interrupt_current_processing()
+
+
+def run_out_of_memory():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("fault", [cancel, run_out_of_memory])
+@pytest.mark.parametrize("layer", [1, 43, 100, 215, 290])
+def test_trial_10_a_fault_in_any_layer(fault, layer, our_tensors):
+    book, stock_job = story(), (miniature()[0], encode("a cat"), empty(1))
+    model, hooks_before = patch(ALL_ON), hooks()
+    stock_before, ours_before = ksampler(*stock_job), ksampler(model, *book, steps=ENOUGH_STEPS)
+    layers = iter(range(1, 10_000))
+
+    def strike(out, options):
+        if next(layers) == layer:
+            fault()
+        return out
+
+    failing = model.clone()
+    failing.set_model_attn1_output_patch(strike)
+    # The error is kept, with its traceback, as the server keeps it while it reports.
+    with pytest.raises((comfy.model_management.InterruptProcessingException, torch.OutOfMemoryError)) as error:
+        ksampler(failing, *book, steps=ENOUGH_STEPS)
+    assert error.tb
+    assert our_tensors
+    assert sum(reference() is not None for reference in our_tensors) == 0
+    assert hooks() == hooks_before
+    assert torch.equal(ksampler(*stock_job), stock_before)
+    assert torch.equal(ksampler(model, *book, steps=ENOUGH_STEPS), ours_before)
+
+
+def test_trial_11_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
+    def peak(pages):
+        most = 0
+
+        def look(executor, *args, **kwargs):
+            nonlocal most
+            our_tensors[:] = [reference for reference in our_tensors if reference() is not None]
+            most = max(most, len({id(reference()) for reference in our_tensors}))
+            return executor(*args, **kwargs)
+
+        model = patch({**ALL_ON, "FreqTS": {"cache_megabytes": 1}})
+        model.add_wrapper("diffusion_model", look)
+        draw(model, *story([f"Pip {number}" for number in range(pages)], 128), steps=10)
+        assert not any(reference() is not None for reference in our_tensors)
+        return most
+
+    assert peak(20) == peak(4) > 0

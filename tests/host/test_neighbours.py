@@ -1,0 +1,369 @@
+"""Other nodes beside ours. docs/compatibility.md has a row for each case, and says what this file finds."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import comfy.ldm.modules.attention
+import comfy.model_management
+import comfy.samplers
+import comfy.sd
+import comfy_extras.nodes_custom_sampler as custom
+import pytest
+import torch
+from comfy_api.torch_helpers import set_torch_compile_wrapper
+
+from samecast.dev.paths import ROOT
+from samecast.dev.random_models import lora_for, random_model
+from samecast.miniature.model import load_model
+from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch
+from samecast.miniature.untrained import random_controlnet
+from samecast.tests.support import (
+    ALL_ON,
+    ENOUGH_STEPS,
+    NEUTRAL,
+    SMALL,
+    SPEED,
+    assert_differs,
+    assert_equal,
+    each_page_alone,
+    empty,
+    ksampler,
+    pick,
+    refused,
+    stock,
+    story,
+    with_inputs,
+)
+
+
+def same(value):
+    return value
+
+
+@dataclass
+class Case:
+    model: object = same
+    positive: object = same
+    sample: object = ksampler
+    verdict: str = "works"
+    words: list = field(default_factory=list)
+
+
+def node(name, **inputs):
+    return lambda model: stock(name, model=model, **inputs)
+
+
+def guided_by(guider, **inputs):
+    def sample(model, positive, latent, seed=0, steps=4):
+        prompts = {
+            name: positive if value == "positive" else encode(value)
+            for name, value in inputs.items()
+            if isinstance(value, str) and name != "style"
+        }
+        return stock(
+            "nodes_custom_sampler.SamplerCustomAdvanced",
+            noise=custom.Noise_RandomNoise(seed),
+            guider=stock(guider, model=model, **inputs | prompts),
+            sampler=comfy.samplers.sampler_object("euler_ancestral"),
+            sigmas=stock(
+                "nodes_custom_sampler.BasicScheduler", model=model, scheduler="normal", steps=steps, denoise=1.0
+            ),
+            latent_image=latent,
+        )["samples"]
+
+    return sample
+
+
+def combined(change):
+    return lambda positive: stock(
+        "ConditioningCombine", conditioning_1=positive, conditioning_2=change(encode("a fish in the sea"))
+    )
+
+
+def ranged(conditioning, start, end):
+    return stock("ConditioningSetTimestepRange", conditioning=conditioning, start=start, end=end)
+
+
+def area(conditioning):
+    return stock("ConditioningSetArea", conditioning=conditioning, width=64, height=96, x=64, y=0, strength=1.0)
+
+
+def masked(conditioning):
+    mask = (torch.arange(SMALL) > 60).float().expand(1, SMALL, SMALL)
+    return stock("ConditioningSetMask", conditioning=conditioning, mask=mask, set_cond_area="default", strength=1.0)
+
+
+def controlled(conditioning):
+    hint = torch.linspace(0, 1, SMALL).expand(1, SMALL, 3, SMALL).mT
+    return stock(
+        "ControlNetApply", conditioning=conditioning, control_net=random_controlnet(), image=hint, strength=1.0
+    )
+
+
+def regional_adapter(model):
+    """As IPAdapter does: replaces cross-attention, infers the grid from the token count, and adds to the left half."""
+
+    def attend(q, k, v, options):
+        side = round(q.shape[1] ** 0.5)
+        assert [side, side] == options["activations_shape"][2:]
+        left = (torch.arange(side * side) % side < side / 2).to(q)[:, None]
+        return comfy.ldm.modules.attention.optimized_attention(q, k, v, options["n_heads"]) + 0.3 * left
+
+    model = model.clone()
+    for block in [("input", 3), ("input", 5), ("middle", 0), *(("output", index) for index in range(4))]:
+        model.set_model_attn2_replace(attend, *block, 0)
+    return model
+
+
+def compiled(model):
+    model = model.clone()
+    set_torch_compile_wrapper(model, backend="eager")
+    return model
+
+
+@cache
+def other_miniature():
+    return load_model()
+
+
+CASES = {
+    "LoRA": Case(lambda model: comfy.sd.load_lora_for_models(model, None, lora_for(model), 1.0, 0.0)[0]),
+    "ControlNet": Case(positive=controlled),
+    "A replaced cross-attention, as IPAdapter's": Case(regional_adapter),
+    "PerturbedAttentionGuidance": Case(node("nodes_pag.PerturbedAttentionGuidance", scale=1.0)),
+    "FreeU_V2": Case(node("nodes_freelunch.FreeU_V2", b1=1.1, b2=1.2, s1=0.6, s2=0.4)),
+    "RescaleCFG": Case(node("nodes_model_advanced.RescaleCFG", multiplier=0.7)),
+    "APG": Case(node("nodes_apg.APG", eta=1.0, norm_threshold=5.0, momentum=0.3)),
+    "CFGOverride": Case(node("nodes_custom_sampler.CFGOverride", cfg=1.0, start_percent=0.2, end_percent=0.35)),
+    "NAGuidance": Case(node("nodes_nag.NAGuidance", nag_scale=2.0, nag_alpha=0.3, nag_tau=1.5)),
+    "Deep Shrink": Case(
+        node(
+            "nodes_model_downscale.PatchModelAddDownscale",
+            block_number=3,
+            downscale_factor=2.0,
+            start_percent=0.0,
+            end_percent=0.35,
+            downscale_after_skip=True,
+            downscale_method="bicubic",
+            upscale_method="bicubic",
+        )
+    ),
+    "ConditioningCombine": Case(positive=combined(same)),
+    "ConditioningSetArea, on another prompt": Case(positive=combined(area)),
+    "ConditioningSetMask": Case(positive=combined(masked)),
+    "ConditioningSetTimestepRange": Case(
+        positive=lambda own: combined(partial(ranged, start=0, end=0.4))(ranged(own, 0.25, 1))
+    ),
+    "ConditioningZeroOut as the negative": Case(
+        sample=lambda model, positive, latent, **inputs: ksampler(
+            model, positive, latent, stock("ConditioningZeroOut", conditioning=positive), **inputs
+        )
+    ),
+    "BasicGuider": Case(sample=guided_by("nodes_custom_sampler.BasicGuider", conditioning="positive")),
+    "CFGGuider": Case(sample=guided_by("nodes_custom_sampler.CFGGuider", positive="positive", negative="", cfg=3.0)),
+    "DualCFGGuider": Case(
+        sample=guided_by(
+            "nodes_custom_sampler.DualCFGGuider",
+            cond1="positive",
+            cond2="in the snow",
+            negative="",
+            cfg_conds=3.0,
+            cfg_cond2_negative=2.0,
+            style="regular",
+        )
+    ),
+    "DualModelGuider": Case(
+        sample=lambda *args, **inputs: guided_by(
+            "nodes_custom_sampler.DualModelGuider",
+            positive="positive",
+            negative="",
+            cfg=3.0,
+            model_negative=other_miniature(),
+        )(*args, **inputs)
+    ),
+    "TorchCompileModel": Case(compiled, verdict="works, uncompiled"),
+    "EasyCache": Case(
+        node("nodes_easycache.EasyCacheNode", reuse_threshold=0.5, start_percent=0.15, end_percent=0.95, verbose=False),
+        verdict="works, but pages depend on each other",
+    ),
+    "LazyCache": Case(
+        node("nodes_easycache.LazyCacheNode", reuse_threshold=0.5, start_percent=0.15, end_percent=0.95, verbose=False),
+        verdict="works, but pages depend on each other",
+    ),
+    "SelfAttentionGuidance": Case(
+        node("nodes_sag.SelfAttentionGuidance", scale=0.5, blur_sigma=2.0),
+        verdict="refused",
+        words=["Self-Attention Guidance", "Perturbed"],
+    ),
+    "PerpNegGuider": Case(
+        sample=guided_by(
+            "nodes_perpneg.PerpNegGuider",
+            positive="positive",
+            negative="a fish",
+            empty_conditioning="",
+            cfg=3.0,
+            neg_scale=1.0,
+        ),
+        verdict="refused",
+        words=["Perp-Neg", "another guider"],
+    ),
+    "ConditioningSetArea, on the story": Case(
+        positive=area, verdict="refused", words=["confined to an area", "[Pip left]"]
+    ),
+    "HyperTile, where it tiles a shared layer": Case(
+        node("nodes_hypertile.HyperTile", tile_size=32, swap_size=1, max_depth=2, scale_depth=False),
+        verdict="refused",
+        words=["HyperTile", "remove"],
+    ),
+    "ContextWindowsManual": Case(
+        node(
+            "nodes_context_windows.ContextWindowsManualNode",
+            context_length=2,
+            context_overlap=0,
+            context_schedule="standard_static",
+            context_stride=1,
+            closed_loop=False,
+            fuse_method="pyramid",
+            dim=0,
+            freenoise=False,
+        ),
+        verdict="refused",
+        words=["Context Windows", "remove"],
+    ),
+}
+
+
+def those(*verdicts):
+    return [name for name, case in CASES.items() if case.verdict in verdicts]
+
+
+def run(case, patches, book, steps=ENOUGH_STEPS):
+    return case.sample(case.model(patch(patches)), case.positive(book[0]), book[1], steps=steps)
+
+
+def test_the_docs_table_says_what_is_tested():
+    text = (ROOT / "docs" / "compatibility.md").read_text("utf-8").partition("## Other nodes")[2].partition("\n## ")[0]
+    table = dict(re.findall(r"^\| (.+?) \| ((?:works|refused).*?) \|", text, re.MULTILINE))
+    assert table == {name: case.verdict for name, case in CASES.items()}
+
+
+@pytest.mark.parametrize("name", those("works"))
+def test_promises_1_and_3(name):
+    case, book = CASES[name], story()
+
+    def alone(model, positive, latent, **inputs):
+        return case.sample(case.model(model), case.positive(positive), latent, **inputs)
+
+    assert_equal(run(case, NEUTRAL, book, 4), each_page_alone(*book, sample=alone))
+    patches = with_inputs(ALL_ON, "SharedAttention", anchors=1)
+    assert_equal(run(case, patches, pick(*book, "3")), run(case, patches, book)[2:])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in those("refused")])
+def test_trials_12_and_19_sharing_stays_on(name):
+    case, book = CASES[name], story(2)
+    shared, unshared = (
+        run(case, with_inputs(SHARING, "SharedAttention", strength=strength), book, 10) for strength in (1.0, 0.0)
+    )
+    assert_equal(shared[0], unshared[0])
+    assert_differs(shared[1], unshared[1])
+
+
+@pytest.mark.parametrize("name", those("works, but pages depend on each other"))
+def test_a_stock_cache_never_gives_a_page_anothers_picture(name):
+    book = story(side=256)
+    cached, exact = run(CASES[name], SHARING, book, 30), run(Case(), SHARING, book, 30)
+    assert not torch.equal(cached, exact)
+    assert torch.cdist(cached.flatten(1), exact.flatten(1)).argmin(1).tolist() == [0, 1, 2]
+    assert run(CASES[name], ALL_ON, book, 20).isfinite().all()
+
+
+@pytest.mark.parametrize("name", those("refused"))
+def test_refusals(name):
+    with refused(*CASES[name].words):
+        run(CASES[name], ALL_ON, story())
+
+
+def test_the_report_says_that_compiling_is_off():
+    assert "TorchCompileModel is off" in draw(compiled(patch(SHARING)), *story(2), steps=2).report
+
+
+def test_speed_nodes_give_way_to_a_patch_that_needs_every_token():
+    model = CASES["SelfAttentionGuidance"].model(patch({"TokenPruning": {}, "FreqTS": {}}))
+    drawn = draw(model, encode("a cat"), empty(1), steps=10)
+    assert drawn.report.count("is off, because another node patches the attention layers") == 2
+    assert "Adaptive CFG is off" in drawn.report
+
+
+def test_trial_15_a_regional_adapter_stays_in_place_under_freqts():
+    inputs = {"positive": encode("a cat in the snow"), "latent": empty(1, 256), "steps": 20}
+    whole, without = ksampler(regional_adapter(miniature()[0]), **inputs), ksampler(miniature()[0], **inputs)
+    selected = ksampler(regional_adapter(patch({"FreqTS": {}})), **inputs)
+    assert torch.dist(selected, whole) < 0.3 * torch.dist(without, whole)
+
+
+def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():
+    seen = []
+
+    def attend(q, k, v, options):
+        seen.append((options["ad_params"]["sub_idxs"], options["ad_params"]["full_length"]))
+        return comfy.ldm.modules.attention.optimized_attention(q, k, v, options["n_heads"])
+
+    model = patch(SHARING)
+    model.set_model_attn2_replace(attend, "middle", 0, 0)
+    ksampler(model, *pick(*story(5), "4"), steps=1)
+    assert seen[-3:] == [([0], 5), ([1], 5), ([3], 5)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("backend", ["basic", "pytorch", "split", "sub_quad"])
+def test_trial_16_each_attention_backend_and_precision(backend, dtype):
+    model = load_model(dtype)
+    function = getattr(comfy.ldm.modules.attention, f"attention_{backend}")
+    used = []
+
+    def override(_, q, k, v, heads, mask=None, **options):
+        used.append(mask is not None)
+        return function(q, k, v, heads, mask=mask, **options)
+
+    model.model_options["transformer_options"]["optimized_attention_override"] = override
+    book = story(["Pip in the snow", "Pip and Bo in the sea [Pip left]"], 64, cast_of(Pip="cat", Bo="robot"))
+    assert ksampler(patch(ALL_ON, model), *book, steps=10).isfinite().all()
+    assert set(used) == {False, True}
+    single = story(2, 64)
+    first = ksampler(patch(SHARING, model), *single, steps=1)
+    assert (first - ksampler(patch(SHARING), *single, steps=1)).abs().mean() < 0.02
+
+
+def test_low_memory_loading_with_a_lora():
+    book, model = story(), CASES["LoRA"].model(load_model())
+    expected = ksampler(patch(ALL_ON, model), *book, steps=ENOUGH_STEPS)
+    comfy.model_management.unload_all_models()
+    model = patch(ALL_ON, model)
+
+    def load_a_little(executor, *args, **kwargs):
+        patcher = executor.class_obj.model_patcher
+        patcher.partially_unload(patcher.offload_device, patcher.model_size() * 0.9)
+        assert patcher.model.lowvram_patch_counter > 0
+        return executor(*args, **kwargs)
+
+    model.add_wrapper("predict_noise", load_a_little)
+    assert_equal(ksampler(model, *book, steps=ENOUGH_STEPS), expected)
+
+
+@pytest.mark.main_path
+@pytest.mark.parametrize("family", ["SD 1.5", "SD 2.1", "refiner", "inpainting"])
+def test_trial_12_other_unets_share_and_speed_up(family):
+    model, book = random_model(family), story(2)
+    inputs = {"steps": ENOUGH_STEPS, "cfg": 1.5}
+    plain = ksampler(patch(NEUTRAL, model), *book, **inputs)
+    assert_equal(plain, each_page_alone(*book, model, **inputs))
+    shared = ksampler(patch(SHARING, model), *book, **inputs)
+    assert_equal(shared[0], plain[0])
+    assert not torch.allclose(shared[1], plain[1], atol=1e-2)
+    assert ksampler(patch(ALL_ON, model), *book, **inputs).isfinite().all()
+
+    ordinary = {"positive": encode("a cat"), "latent": empty(1), "cutoff_percent": 1.0, **inputs}
+    for name in ("TokenPruning", "FreqTS", "StepForecast"):
+        assert "% saved" in draw(patch({name: SPEED[name]}, model), **ordinary).report

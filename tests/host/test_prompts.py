@@ -1,0 +1,64 @@
+import comfy.sdxl_clip
+import pytest
+import safetensors.torch
+import torch
+
+from samecast.core.cast import add_character
+from samecast.core.story import parse_story
+from samecast.host.prompts import _Locator
+from samecast.miniature.studio import cast_of, miniature, write
+from samecast.tests.support import book_of, refused, stock
+
+pytestmark = pytest.mark.main_path
+
+
+def words(positive, positions, page=0):
+    clip = miniature()[1]
+    slots = [token for chunk in clip.tokenize(book_of(positive).story.pages[page].prompt)["g"] for token, _ in chunk]
+    return [clip.tokenizer.clip_g.inv_vocab[slots[at]].removesuffix("</w>") for at in positions]
+
+
+def test_trial_4_escapes_and_weights():
+    cast = add_character((), "Pip", r"a kitsune \(spirit\), nine tails", r"kitsune \(spirit\)")
+    positive, _ = write(cast, ["(Pip:1.2), asleep"])
+    assert "".join(words(positive, book_of(positive).prompts[0].characters[0].subject)) == "kitsune(spirit),"
+    expected = stock("CLIPTextEncode", clip=miniature()[1], text=r"(a kitsune \(spirit\), nine tails:1.2), asleep")
+    assert torch.equal(positive[0][0], expected[0][0])
+
+
+def test_a_bystander_is_not_the_subject_and_clothes_count_as_details():
+    positive, _ = write(add_character((), "Bo", "a tall bear in a red coat", "bear"), ["a bear watches Bo"])
+    (tokens,) = book_of(positive).prompts[0].characters
+    assert tokens.subject == (6,)
+    assert words(positive, tokens.details) == ["tall", "red", "coat"]
+
+
+def test_a_subject_that_straddles_two_chunks():
+    positive, _ = write(add_character((), "Pip", "an axolotl", "axolotl"), ["very " * 72 + "Pip"])
+    subject = book_of(positive).prompts[0].characters[0].subject
+    assert subject == (74, 75, 78, 79)
+    assert "".join(words(positive, subject)) == "axolotl"
+
+
+def test_an_embedding_before_the_subject(tmp_path):
+    safetensors.torch.save_file(
+        {"clip_g": torch.ones(3, 1280), "clip_l": torch.ones(3, 768)}, tmp_path / "cat.safetensors"
+    )
+    tokenizer = comfy.sdxl_clip.SDXLTokenizer(embedding_directory=str(tmp_path))
+    clip = miniature()[1].clone()
+    clip.tokenizer = tokenizer
+    (page,) = parse_story(cast_of(Pip="cat"), "embedding:cat", "Pip").pages
+    assert _Locator(clip).prompt(page.prompt, page.appearances, "").characters[0].subject == (6,)
+
+
+def test_unequal_prompts_are_repeated_to_one_length():
+    positive, latent = write(cast_of(Pip="cat"), ["Pip", "Pip" + " very" * 80, "Pip" + " very" * 160])
+    assert [prompt.length for prompt in book_of(positive).prompts] == [77, 154, 231]
+    assert positive[0][0].shape[:2] == (3, 462)
+    assert torch.equal(positive[0][0][1, :154], positive[0][0][1, 308:])
+    assert latent["samples"].shape == (3, 4, 32, 32)
+
+
+def test_a_prompt_has_a_limit():
+    with refused("page 2", "450 tokens", "shorten"):
+        write(cast_of(Pip="cat"), ["Pip", "Pip" + " very" * 460])

@@ -1,0 +1,105 @@
+"""Every stock sampler and scheduler, from the host's own lists."""
+
+import comfy.samplers
+import pytest
+import torch
+
+from samecast.miniature.studio import SHARING, encode, miniature, patch
+from samecast.tests.support import (
+    ALL_ON,
+    ENOUGH_STEPS,
+    NEUTRAL,
+    assert_differs,
+    assert_equal,
+    each_page_alone,
+    empty,
+    ksampler,
+    pick,
+    refused,
+    stock,
+    story,
+    with_inputs,
+)
+
+REFUSED = {"dpm_adaptive"}
+CASES = [
+    *({"sampler_name": name} for name in comfy.samplers.KSampler.SAMPLERS if name not in REFUSED),
+    *({"scheduler": name} for name in comfy.samplers.KSampler.SCHEDULERS),
+]
+TINY = 64
+
+
+@pytest.mark.parametrize("inputs", CASES, ids=lambda inputs: "-".join(inputs.values()))
+def test_promises_1_and_3(inputs):
+    book = story(2, TINY)
+    assert_equal(ksampler(patch(NEUTRAL), *book, steps=3, **inputs), each_page_alone(*book, steps=3, **inputs))
+
+    book, model = story(3, TINY), patch(with_inputs(ALL_ON, "SharedAttention", anchors=1))
+    whole = ksampler(model, *book, steps=ENOUGH_STEPS, **inputs)
+    assert_equal(ksampler(model, *pick(*book, "3"), steps=ENOUGH_STEPS, **inputs), whole[2:])
+
+
+def test_a_sampler_that_sizes_its_steps_from_the_batch_is_refused():
+    with refused("dpm_adaptive", "another sampler"):
+        ksampler(patch(SHARING), *story(), sampler_name="dpm_adaptive")
+
+
+@pytest.mark.parametrize("sampler", ["euler_ancestral", "dpmpp_2m_sde", "ddim"])
+def test_the_largest_seed(sampler):
+    book = story(["Pip", f"Pip [seed {2**64 - 1}]"], TINY)
+    assert ksampler(patch(SHARING), *book, steps=2, sampler_name=sampler, seed=2**64 - 1).isfinite().all()
+
+
+@pytest.mark.parametrize("sampler", ["euler", "ddim"])
+def test_noise_masks(sampler):
+    positive, latent = story()
+    masks = torch.zeros(3, 1, 16, 16)
+    for page in range(3):
+        masks[page, :, 4 * page : 4 * page + 8] = 1
+    latent = {"samples": ksampler(patch(SHARING), positive, latent), "noise_mask": masks}
+    inputs = {"sampler_name": sampler, "seed": 5}
+    assert_equal(ksampler(patch(NEUTRAL), positive, latent, **inputs), each_page_alone(positive, latent, **inputs))
+    repainted = ksampler(patch(ALL_ON), positive, latent, steps=ENOUGH_STEPS, **inputs)
+    assert_equal(repainted * (1 - masks), latent["samples"] * (1 - masks))
+    assert_differs(repainted, latent["samples"])
+
+
+def stage(model, positive, latent, first, seed=0):
+    return stock(
+        "KSamplerAdvanced",
+        model=model,
+        add_noise="enable" if first else "disable",
+        noise_seed=seed,
+        steps=24,
+        cfg=3.0,
+        sampler_name="euler",
+        scheduler="normal",
+        positive=positive,
+        negative=encode(""),
+        latent_image=latent,
+        start_at_step=0 if first else 12,
+        end_at_step=12 if first else 24,
+        return_with_leftover_noise="enable" if first else "disable",
+    )
+
+
+def two_stages(model, positive, latent, seed=0):
+    return stage(model, positive, stage(model, positive, latent, True, seed), False, seed)["samples"]
+
+
+def test_two_stages():
+    book = story(side=TINY)
+    assert_equal(two_stages(patch(NEUTRAL), *book), each_page_alone(*book, sample=two_stages))
+    model = patch(ALL_ON)
+    half = stage(model, *book, True)
+    assert_equal(
+        stage(model, *pick(book[0], half, "3"), False)["samples"], stage(model, book[0], half, False)["samples"][2:]
+    )
+    with refused("Pick Pages", "page 1", "whole book's sampled latent"):
+        two_stages(model, *pick(*book, "3"))
+
+
+def test_the_users_own_noise_is_left_alone():
+    positive, latent = story(["Pip [seed 1]", "Pip [seed 2]"])
+    pages = ksampler(patch(NEUTRAL), positive, {**latent, "batch_index": [3, 3]})
+    assert_equal(pages, ksampler(miniature()[0], encode("a cat"), {**empty(2), "batch_index": [3, 3]}))

@@ -1,0 +1,161 @@
+import sys
+
+import comfy.model_management
+import pytest
+import torch
+
+from samecast.core.schedule import parse_schedule
+from samecast.miniature import measures
+from samecast.miniature.studio import SAMPLING, SHARING, draw, encode, miniature, patch, run_node
+from samecast.tests.support import (
+    ALL_ON,
+    ENOUGH_STEPS,
+    SPEED,
+    assert_differs,
+    assert_equal,
+    counted,
+    empty,
+    ksampler,
+    pick,
+    refused,
+    rows,
+    story,
+    with_inputs,
+)
+
+pytestmark = pytest.mark.main_path
+ALONE = {"TokenPruning": {}, "FreqTS": {}, "StepForecast": {}, "AdaptiveCFG": {}}
+
+
+def ordinary(model, count=2, **inputs):
+    return ksampler(model, encode("a cat in the forest"), empty(count, 256), **{"steps": 24, **inputs})
+
+
+@pytest.mark.parametrize(
+    ("node", "decibels"), [("TokenPruning", 20), ("FreqTS", 30), ("StepForecast", 30), ("AdaptiveCFG", 25)]
+)
+def test_trial_13_each_node_works_alone_on_any_prompt(node, decibels):
+    plain, quick = ordinary(miniature()[0]), ordinary(patch({node: {}}))
+    assert decibels < measures.psnr(quick, plain) < 90
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reason"),
+    [
+        ({"steps": 8}, "there are fewer than 10 steps"),
+        ({"steps": 12, "sampler_name": "lcm"}, "the LCM sampler takes few"),
+    ],
+)
+def test_few_steps_turn_the_speed_nodes_off(inputs, reason):
+    prompt = (encode("a cat"), empty(1))
+    drawn = draw(patch(SPEED), *prompt, **inputs)
+    assert torch.equal(drawn.latents, ksampler(miniature()[0], *prompt, **inputs))
+    for node in ("Adaptive CFG", "Token Pruning", "Step Forecast", "FreqTS"):
+        assert f"{node} is off, because {reason}" in drawn.report
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reason"), [({"cfg": 1.0}, "at cfg 1"), ({"sampler_name": "euler_cfg_pp"}, "the sampler or")]
+)
+def test_the_cut_backs_off(inputs, reason):
+    prompt = (encode("a cat"), empty(1))
+    drawn = draw(miniature()[0], *prompt, steps=10, **inputs)
+    assert torch.equal(drawn.latents, ksampler(miniature()[0], *prompt, steps=10, **inputs))
+    assert f"Adaptive CFG is off, because {reason}" in drawn.report
+
+
+def test_past_the_cut_a_page_is_as_at_cfg_1():
+    assert_equal(
+        ordinary(patch({"AdaptiveCFG": {"cutoff_percent": 0.0}}), steps=10), ordinary(miniature()[0], steps=10, cfg=1.0)
+    )
+
+
+def test_the_similarity_trigger_is_each_pages_own():
+    book = story(5, 256)
+    model, calls = counted(patch({**SHARING, "AdaptiveCFG": {"cutoff_percent": 1.0, "similarity": 0.995}}))
+    whole = ksampler(model, *book, steps=20)
+    evaluations = [sorted(shape[0] for shape in calls[start : start + 5]) for start in range(0, len(calls), 5)]
+    assert (evaluations[0], evaluations[-1]) == ([2] * 5, [1] * 5)
+    assert any(len(set(own)) == 2 for own in evaluations)
+    for page in (1, 2, 5):
+        assert_equal(ksampler(model, *pick(*book, str(page)), steps=20), whole[page - 1 : page])
+
+
+@pytest.mark.parametrize(("sampler", "passes"), [("euler", 12), ("heun", 23)])
+def test_the_forecast_skips_its_share_of_steps(sampler, passes):
+    model, calls = counted(patch({"StepForecast": {"skip": 0.5}}))
+    ordinary(model, 1, sampler_name=sampler)
+    assert len(calls) == passes
+
+
+@pytest.mark.parametrize(
+    "sampler", ["euler_ancestral", "dpmpp_2m", "dpmpp_2m_sde", "heun", "dpm_2", "uni_pc", "euler_cfg_pp"]
+)
+def test_the_forecast_suits_other_samplers(sampler):
+    inputs = {"sampler_name": sampler, "steps": 40, **({"cfg": 1.0} if "cfg_pp" in sampler else {})}
+    assert measures.psnr(ordinary(patch({"StepForecast": {}}), **inputs), ordinary(miniature()[0], **inputs)) > 25
+
+
+@pytest.mark.parametrize("prompt", ["story", "ordinary"])
+def test_a_small_cache_budget_changes_no_page(prompt):
+    inputs = {"steps": ENOUGH_STEPS, "sampler_name": "euler_ancestral"}
+    job, patches = (story(5, 256), ALL_ON) if prompt == "story" else ((encode("a cat"), empty(3, 256)), {"FreqTS": {}})
+    grouped = draw(patch(with_inputs(patches, "FreqTS", cache_megabytes=1)), *job, **inputs)
+    assert "groups" in grouped.report
+    assert_equal(grouped.latents, draw(patch(patches), *job, **inputs).latents)
+
+
+def test_the_scores_and_the_schedule_each_change_the_selection():
+    default = ordinary(patch({"FreqTS": {}}), steps=12)
+    assert_differs(ordinary(patch({"FreqTS": {"score": "amplitude"}}), steps=12), default)
+    assert_differs(ordinary(patch({"FreqTS": {"schedule": "beta(9, 3)"}}), steps=12), default)
+
+
+@pytest.mark.parametrize("size", [(104, 80), (72, 136)])
+def test_odd_grids(size):
+    positive, _ = story()
+    latent = {"samples": torch.zeros(3, 4, size[0] // 8, size[1] // 8)}
+    assert ksampler(patch(ALL_ON), positive, latent, steps=ENOUGH_STEPS).isfinite().all()
+
+
+def search(model, **inputs):
+    prompt = {"positive": encode("a cat in the forest"), "negative": encode(""), "latent_image": empty(1)}
+    return run_node("FreqTSSearch", model=model, **{**SAMPLING, **prompt, **inputs})
+
+
+def test_the_search_finds_a_pasteable_schedule_within_its_budget():
+    flat, _ = search(miniature()[0], budget=0.9, trials=1)
+    schedule, plot = search(miniature()[0], budget=0.9, trials=6)
+    assert plot.shape == (1, 360, 960, 3)
+    assert len(parse_schedule(schedule).knots) == 3
+
+    prompt = (encode("a cat in the forest"), empty(1))
+    found, first = (draw(patch({"FreqTS": {"schedule": own}}), *prompt, cutoff_percent=1.0) for own in (schedule, flat))
+    plain = draw(miniature()[0], *prompt, cutoff_percent=1.0).latents
+    assert "0.90 of plain" in found.report
+    assert torch.dist(found.latents, plain) <= torch.dist(first.latents, plain)
+
+
+def test_the_search_can_be_cancelled():
+    model, calls = counted(miniature()[0])
+
+    def cancel(executor, *args, **kwargs):
+        comfy.model_management.interrupt_current_processing(len(calls) == 25)
+        return executor(*args, **kwargs)
+
+    model.add_wrapper("diffusion_model", cancel)
+    with pytest.raises(comfy.model_management.InterruptProcessingException):
+        search(model, budget=0.9)
+    assert len(calls) == 25
+
+
+def test_what_the_search_refuses_before_sampling(monkeypatch):
+    model, calls = counted(miniature()[0])
+    with refused("FreqTS Search", "out of reach", "raise it to 0.8"):
+        search(model, budget=0.3)
+    with refused("FreqTS Search", "fewer than 10 steps"):
+        search(model, steps=4)
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with refused("FreqTS Search needs the optuna package", "requirements.txt"):
+        search(model, budget=0.9)
+    assert rows(calls) == 0

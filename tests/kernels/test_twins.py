@@ -1,0 +1,125 @@
+import comfy.ldm.modules.attention
+import numpy as np
+import pytest
+import torch
+import torch.utils.flop_counter
+from hypothesis import given
+from hypothesis import strategies as st
+from skimage.filters import threshold_otsu
+
+from samecast.kernels import attention, extrapolation, frequency, pruning, reference
+from samecast.kernels.otsu import otsu
+
+seeds = st.integers(0, 2**31)
+grids = st.tuples(st.integers(1, 7), st.integers(1, 9))
+HEADS = 3
+
+
+def randn(seed, *shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
+
+
+def fused(q, k, v):
+    return comfy.ldm.modules.attention.attention_pytorch(q, k, v, HEADS)
+
+
+def close(first, second):
+    torch.testing.assert_close(first, second, atol=2e-4, rtol=2e-4, check_dtype=False)
+
+
+@given(seeds, st.integers(1, 23), st.integers(2, 4))
+def test_appended_keys_equal_the_dense_mask(seed, tokens, pages):
+    q, k, v = randn(seed, 3, pages, tokens, 15)
+    masks = randn(seed + 1, pages, tokens) > 0
+    masks[0] = True
+    bank = [(k[page, masks[page]], v[page, masks[page]]) for page in range(1, pages)]
+    dense = reference.masked_attention(q[0], k.flatten(0, 1), v.flatten(0, 1), HEADS, masks.flatten())
+    close(attention.appended(fused, q[0], k[0], v[0], bank), dense)
+
+
+@given(seeds, st.integers(1, 23), st.integers(2, 4), st.sampled_from([0.25, 0.875, 1.0]))
+def test_routed_queries_equal_the_dense_mask(seed, tokens, pages, strength):
+    q, k, v = randn(seed, 3, pages, tokens, 15)
+    masks = randn(seed + 1, pages, tokens) > 0
+    masks[:, 0] = True
+    bank = [(k[page, masks[page]], v[page, masks[page]]) for page in range(1, pages)]
+    out = fused(q[:1], k[:1], v[:1])[0]
+    inside, outside = masks[0].nonzero()[:, 0], (~masks[0]).nonzero()[:, 0]
+    attention.routed_(out, fused, q[0], k[0], v[0], bank, inside, outside, strength)
+    close(out, reference.routed(q[0], k, v, HEADS, masks, strength))
+
+
+@given(seeds, st.integers(1, 23), st.integers(1, 3))
+def test_subject_attention(seed, tokens, characters):
+    inputs = (randn(seed, tokens, 15), randn(seed + 1, 11, 15), HEADS, randn(seed + 2, characters, 11).relu())
+    close(attention.subject_attention(*inputs), reference.subject_attention(*inputs))
+
+
+@given(seeds, st.integers(2, 300))
+def test_otsu_equals_scikit_image(seed, count):
+    # On integers scikit-image gives each value a bin, and so is exact too.
+    values = (randn(seed, count) * 300 + 900 * (randn(seed + 1, count) > 0.5)).round().long().numpy()
+    assert np.array_equal(otsu(torch.from_numpy(values).float()).numpy(), values > threshold_otsu(values))
+
+
+@pytest.mark.parametrize("count", [0, 1, 9])
+def test_otsu_finds_nothing_in_a_flat_map(count):
+    assert not otsu(torch.full((count,), 0.3)).any()
+
+
+@given(seeds, grids, st.sampled_from([0.0, 0.3, 0.5, 0.75]))
+def test_pruning(seed, grid, ratio):
+    count = grid[0] * grid[1]
+    tokens, noise = randn(seed, 2, count, 6), 0.1 * randn(seed + 1, 2, count)
+    kept, slots = pruning.prune(tokens, grid, ratio, noise)
+    for row in range(2):
+        assert kept[row, slots[row]].tolist() == reference.prune(tokens[row], grid, ratio, noise[row])
+    close(
+        pruning.total_similarity(torch.nn.functional.normalize(tokens, dim=-1))[0],
+        reference.total_similarity(tokens[0]),
+    )
+
+
+def test_a_pruned_token_copies_one_of_its_own_label():
+    labels = (torch.arange(64) % 8 < 4).long()[None]
+    kept, slots = pruning.prune(randn(0, 1, 64, 6), (8, 8), 0.75, torch.zeros(1, 64), labels)
+    assert torch.equal(labels[0, kept[0, slots[0]]], labels[0])
+
+
+def test_the_pruning_score_is_linear_in_tokens():
+    def flops(tokens):
+        with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+            pruning.total_similarity(torch.ones(1, tokens, 8))
+        return counter.get_total_flops()
+
+    assert flops(1000) == 10 * flops(100) > 0
+
+
+@given(seeds, grids, st.integers(1, 33))
+def test_frequency_scores(seed, grid, width):
+    tokens = randn(seed, grid[0] * grid[1], width)
+    close(frequency.amplitude(tokens), reference.amplitude(tokens))
+    close(frequency.spatial_detail(tokens, grid), reference.spatial_detail(tokens, grid))
+
+
+def test_trial_17_amplitude_needs_no_fft():
+    tokens = randn(0, 50, 1280)
+    with torch.profiler.profile() as profile:
+        ranking = frequency.amplitude(tokens).argsort()
+    assert not [event.name for event in profile.events() if "fft" in event.name]
+    assert torch.equal(ranking, reference.amplitude(tokens).argsort())
+
+
+def test_trial_16_sums_stay_finite_in_fp16_at_1536():
+    tokens = (200 + randn(0, 96 * 96, 64)).half()
+    kept, _ = pruning.prune(tokens[None], (96, 96), 0.5, torch.zeros(1, 96 * 96))
+    assert len(kept[0].unique()) == 96 * 48
+    assert frequency.amplitude(tokens).isfinite().all()
+    assert frequency.spatial_detail(tokens * 200**0.5, (96, 96)).isfinite().all()
+    assert attention.subject_attention(tokens, tokens[:77], 1, torch.ones(1, 77)).isfinite().all()
+
+
+@given(seeds, st.lists(st.integers(0, 12), min_size=1, max_size=4, unique=True))
+def test_extrapolation(seed, steps):
+    times, values = [step / 4 for step in steps], list(randn(seed, len(steps), 3, 5).double())
+    close(extrapolation.extrapolate(times, values, 3.5), reference.extrapolate(times, values, 3.5))

@@ -1,0 +1,77 @@
+"""What saved workflows, ComfyUI-Manager and the next maintainer rely on."""
+
+import ast
+import re
+import tomllib
+
+import pytest
+from comfy_config.config_parser import extract_node_configuration
+
+from samecast.dev.paths import ROOT
+from samecast.nodes import NODES
+
+KSAMPLER = "model seed steps cfg sampler_name scheduler positive negative latent_image denoise"
+# A saved workflow stores widget values and links by position. Only add to the end of a line, and only optional inputs.
+SAVED = {
+    "SamecastCharacter": "name description subject ; cast reference reference_mask -> SAMECAST_CAST",
+    "SamecastStoryPrompts": "clip cast style pages width height ; -> CONDITIONING LATENT",
+    "SamecastSharedAttention": "model strength likeness_guidance anchors all_to_all start_percent end_percent "
+    "pages_at_once ; -> MODEL",
+    "SamecastSubjectMask": "model dropout ; masks -> MODEL",
+    "SamecastTokenPruning": "model ratio ; -> MODEL",
+    "SamecastFreqTS": "model high_share low_keep score ; schedule cache_megabytes -> MODEL",
+    "SamecastFreqTSSearch": f"{KSAMPLER} budget trials ; -> STRING IMAGE",
+    "SamecastStepForecast": "model skip ; -> MODEL",
+    "SamecastAdaptiveCFG": "model cutoff_percent ; similarity -> MODEL",
+    "SamecastAdaptiveCFGSampler": f"{KSAMPLER} cutoff_percent ; -> LATENT MASK STRING",
+    "SamecastPickPages": "positive latent pages variation ; -> CONDITIONING LATENT",
+    "SamecastStorySheet": "images ; positive masks columns font -> IMAGE",
+}
+LAYERS = ["nodes", "host", "core", "kernels"]
+HOSTS_MODULES = re.compile(r"comfy|folder_paths|latent_preview|server|nodes|node_helpers")
+
+
+@pytest.mark.main_path
+def test_ids_inputs_and_their_order():
+    def signature(node):
+        inputs = node.INPUT_TYPES()
+        return " ".join([*inputs["required"], ";", *inputs.get("optional", ()), "->", *node.RETURN_TYPES])
+
+    assert {node.define_schema().node_id: signature(node) for node in NODES} == SAVED
+
+
+@pytest.mark.parametrize("node", NODES)
+def test_every_input_has_a_tooltip_and_is_in_its_nodes_help(node):
+    schema = node.define_schema()
+    page = (ROOT / "web" / "docs" / f"{schema.node_id}.md").read_text("utf-8")
+    assert all(own.tooltip for own in (*schema.inputs, *schema.outputs))
+    own_inputs = {own.id for own in schema.inputs} - set(KSAMPLER.split())
+    assert [name for name in own_inputs if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    for path in (ROOT / layer).glob("*.py"):
+        for statement in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(statement, ast.ImportFrom) and statement.level == 2:
+                assert statement.module.split(".")[0] in LAYERS[LAYERS.index(layer) + 1 :], path
+            elif isinstance(statement, ast.Import | ast.ImportFrom) and not getattr(statement, "level", 0):
+                names = (
+                    [statement.module]
+                    if isinstance(statement, ast.ImportFrom)
+                    else [own.name for own in statement.names]
+                )
+                assert not any(name.startswith("samecast") for name in names), path
+                assert layer in LAYERS[:2] or not any(HOSTS_MODULES.match(name) for name in names), path
+
+
+def test_the_two_lists_of_requirements_agree():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert (ROOT / "requirements.txt").read_text("utf-8").split() == project["dependencies"]
+
+
+def test_the_host_reads_our_project_file():
+    config = extract_node_configuration(str(ROOT))
+    assert (config.project.name, config.tool_comfy.display_name) == ("samecast", "Samecast")
+    assert re.fullmatch(r"\d+\.\d+\.\d+", config.project.version)
+    assert config.project.supported_comfyui_version == ">=0.16.3"

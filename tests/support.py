@@ -1,0 +1,123 @@
+"""Small stories, and the stock nodes to compare ours with."""
+
+import contextlib
+import importlib
+import re
+
+import comfy.patcher_extension
+import nodes
+import pytest
+import torch
+
+from samecast.core.errors import SamecastError
+from samecast.host.prompts import book_in
+from samecast.miniature import pictures
+from samecast.miniature.model import to_latent
+from samecast.miniature.studio import SAMPLING, SHARING, cast_of, encode, miniature, run_node, write
+
+LINES = [f"Pip in the {ground}" for ground in pictures.GROUNDS]
+# Half the miniature's size: its pictures are poor there, but equality needs no quality.
+SMALL = 128
+NEUTRAL = {
+    "SharedAttention": {"strength": 0.0},
+    "SubjectMask": {},
+    "TokenPruning": {"ratio": 0.0},
+    "FreqTS": {"high_share": 1.0},
+    "StepForecast": {"skip": 0.0},
+    "AdaptiveCFG": {"cutoff_percent": 1.0},
+}
+SPEED = {"TokenPruning": {}, "FreqTS": {}, "StepForecast": {"skip": 0.2}, "AdaptiveCFG": {"similarity": 0.9995}}
+ALL_ON = {**SHARING, **SPEED}
+# The fewest steps at which every speed node does something.
+ENOUGH_STEPS = 12
+
+
+def story(pages=3, side=SMALL, cast=None):
+    return write(cast or cast_of(Pip="cat"), LINES[:pages] if isinstance(pages, int) else pages, side=side)
+
+
+def with_inputs(patches, node, **inputs):
+    return {**patches, node: {**patches.get(node, {}), **inputs}}
+
+
+def book_of(positive):
+    return book_in(values for _, values in positive)
+
+
+def pick(positive, latent, pages, variation=0):
+    return run_node("PickPages", positive=positive, latent=latent, pages=pages, variation=variation)
+
+
+def empty(count, side=SMALL):
+    return {"samples": torch.zeros(count, 4, side // 8, side // 8)}
+
+
+def ksampler(model, positive, latent, negative=None, **inputs):
+    inputs = {**SAMPLING, "steps": 4, **inputs}
+    sampled = nodes.KSampler().sample(
+        model, positive=positive, negative=negative or encode(""), latent_image=latent, **inputs
+    )
+    return sampled[0]["samples"]
+
+
+def each_page_alone(positive, latent, model=None, sample=ksampler, seed=0, **inputs):
+    """What the stock nodes give for each page's prompt at that page's seed."""
+    drawn = []
+    for index, page in enumerate(book_of(positive).story.pages):
+        own = {key: value[index : index + 1] for key, value in latent.items()}
+        drawn.append(sample(model or miniature()[0], encode(page.prompt), own, seed=page.seed(seed), **inputs))
+    return torch.cat(drawn)
+
+
+def stock(name, /, **inputs):
+    """Runs a stock node, `Class` or `nodes_module.Class`, and returns its first output."""
+    module, _, kind = name.rpartition(".")
+    node = getattr(importlib.import_module(f"comfy_extras.{module}") if module else nodes, kind)
+    if hasattr(node, "define_schema"):
+        return node.execute(**inputs)[0]
+    return getattr(node(), node.FUNCTION)(**inputs)[0]
+
+
+def drawn_cat(hue=0.6, x=16, radius=9):
+    """A latent that the model did not draw."""
+    planes = pictures.draw([pictures.Figure("cat", hue, hue + 0.3, x, 15, radius)], "snow", (0.8, 0.8, 0.9))
+    return to_latent(torch.from_numpy(planes).float())[None]
+
+
+def referenced(picture, mask=None):
+    inputs = {"reference": {"samples": picture}, "reference_mask": mask}
+    return run_node("Character", name="Pip", description="a cat", subject="cat", **inputs)[0]
+
+
+def counted(model):
+    """A clone of the model, and a list that gets the shape of each batch that its UNet runs."""
+    calls = []
+
+    def count(executor, x, *args, **kwargs):
+        calls.append(tuple(x.shape))
+        return executor(x, *args, **kwargs)
+
+    model = model.clone()
+    model.add_wrapper(comfy.patcher_extension.WrappersMP.DIFFUSION_MODEL, count)
+    return model, calls
+
+
+def rows(calls):
+    return sum(shape[0] for shape in calls)
+
+
+def assert_equal(first, second):
+    """Equal to rounding: a thousandth of the pictures' range."""
+    assert first.isfinite().all()
+    torch.testing.assert_close(first, second, atol=1e-3 * max(float(second.abs().max()), 1.2), rtol=0)
+
+
+def assert_differs(first, second):
+    assert (first - second).abs().max() > 0.01
+
+
+@contextlib.contextmanager
+def refused(*phrases):
+    with pytest.raises(SamecastError, match=".*".join(map(re.escape, phrases))) as error:
+        yield
+    assert "\n" not in str(error.value)
