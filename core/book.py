@@ -27,6 +27,8 @@ class Prompt:
     length: int
     # In the order of the page's names.
     characters: tuple[CharacterTokens, ...]
+    # The other things that it names, such as `a robot` or `the sea`. Any of them may turn out to be a bystander.
+    others: tuple[tuple[int, ...], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
-"""Subject masks: which tokens of a frame belong to which of its characters."""
+"""Subject masks: which tokens of a frame belong to which of its characters.
+
+Maps have a row for each of the frame's characters, then one for each other thing that its prompt names. A token's label
+is such a row, or BACKGROUND. A label past the characters' is a bystander's.
+"""
 
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from ..kernels.otsu import otsu
 from .book import Prompt
+from .figures import Figures, count_peaks, part, scaled
 from .frames import Frame
 from .zones import inside_zones
 
@@ -21,22 +25,23 @@ Window = tuple[float, float, float, float]
 BACKGROUND = -1
 # Clothes and props count towards a mask, but less than the subject.
 DETAIL_WEIGHT = 0.5
-# How much of the earlier steps' maps each new one keeps.
-MEMORY = 1.0
 # Otsu splits even a flat map, so a mask counts as found only if attention inside is this many times that outside.
 FOUND_CONTRAST = 1.15
-ALIKE_CORRELATION = 0.9
+# Two maps that correlate more than this light up the same figures.
+ALIKE = 0.4
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
 
 
-def token_weights(prompt: Prompt, length: int, with_details: bool) -> Tensor:
-    """(characters, length): how much attention to each prompt token counts towards each character's map."""
-    weights = torch.zeros(len(prompt.characters), length)
-    for row, tokens in zip(weights, prompt.characters, strict=True):
-        if with_details:
-            row[list(tokens.details)] = DETAIL_WEIGHT
+def token_weights(prompt: Prompt, length: int, subject_only: bool) -> Tensor:
+    """(rows, length): how much attention to each prompt token counts towards each row of the maps."""
+    others = () if subject_only else prompt.others
+    weights = torch.zeros(len(prompt.characters) + len(others), length)
+    for row, tokens in zip(weights, prompt.characters, strict=False):
+        row[list(tokens.details)] = 0 if subject_only else DETAIL_WEIGHT
         row[list(tokens.subject)] = 1
+    for row, words in zip(weights[len(prompt.characters) :], others, strict=True):
+        row[list(words)] = 1
     return weights
 
 
@@ -45,8 +50,8 @@ def resize(maps: Tensor, grid: Grid) -> Tensor:
     return F.interpolate(maps[None].float(), grid, mode="bilinear", antialias=True)[0]
 
 
-def labels_to_mask(labels: Tensor) -> Tensor:
-    return torch.where(labels == BACKGROUND, 0, 1 - labels * LABEL_STEP)
+def labels_to_mask(labels: Tensor, characters: int) -> Tensor:
+    return torch.where((labels >= 0) & (labels < characters), 1 - labels * LABEL_STEP, 0)
 
 
 def mask_to_labels(mask: Tensor, characters: int) -> Tensor:
@@ -54,90 +59,109 @@ def mask_to_labels(mask: Tensor, characters: int) -> Tensor:
     return torch.where(mask > 0.5, torch.where((labels >= 0) & (labels < characters), labels, 0), BACKGROUND)
 
 
-@dataclass
 class Regions:
     """One frame's running cross-attention maps and the masks cut from them. All of it stays on the CPU."""
 
-    frame: Frame
-    maps: Tensor | None = None
-    drawn: Tensor | None = None
-
-    def __post_init__(self) -> None:
-        masks = self.frame.masks
-        if masks is not None and (masks > 0.5).any():
-            self.drawn = masks.cpu()
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self._count = len(frame.names)
+        self._maps: Tensor | None = None
+        self._drawn = frame.masks.cpu() if frame.masks is not None and (frame.masks > 0.5).any() else None
+        self._bystanders: list[int] = []
+        self._figures: Figures | None = None
 
     @property
     def needs_maps(self) -> bool:
         if self.frame.prompt is None or not self.frame.names:
             return False
-        if self.drawn is None or self.frame.page is None:
+        if self._drawn is None or self.frame.page is None:
             return True
-        return len(self.drawn) < len(self.frame.names) or not (self.drawn > 0.5).flatten(1).any(1).all()
+        return len(self._drawn) < self._count or not (self._drawn > 0.5).flatten(1).any(1).all()
+
+    @property
+    def parted(self) -> list[int]:
+        """The rows that position, not attention, keeps apart from the others."""
+        placed = [row for row, zone in enumerate(self.frame.zones) if zone]
+        return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
     def observe(self, maps: Tensor) -> None:
-        """Adds one evaluation's (characters, height, width) attention."""
-        if self.maps is not None:
-            maps = MEMORY * self.maps + resize(maps, _grid_of(self.maps))
-        self.maps = maps
+        """Adds one evaluation's (rows, height, width) attention."""
+        maps = self._maps = maps if self._maps is None else self._maps + resize(maps, _grid_of(self._maps))
+        if len(maps) == 1:
+            return
+        alike = (torch.corrcoef(maps.flatten(1)) > ALIKE).fill_diagonal_(False)
+        characters = list(range(self._count))
+        rivals = [row for row in range(self._count, len(maps)) if alike[row, characters].any()]
+        # A hat or a book also shares a character's attention. Only a figure of its own makes a bystander.
+        room = count_peaks(maps[characters + rivals]) - self._count if rivals and self._drawn is None else 0
+        kept = [row for row in self._bystanders if row in rivals]
+        self._bystanders = kept or sorted(rivals, key=lambda row: -float(maps[row].max()))[: max(room, 0)]
+        free = [row for row in characters if not self.frame.zones[row]] + self._bystanders
+        rows = [row for row in free if alike[row, free].any()]
+        if self._figures and self._figures.rows == rows:
+            self._figures = self._figures.followed(maps)
+        else:
+            self._figures = part(maps, rows) if rows else None
 
     def settle_polarity(self) -> None:
         """Cut-outs and painted masks are opposites, so a reference's mask keeps the side where the subject is."""
-        if self.drawn is None or self.maps is None:
+        if self._drawn is None or self._maps is None:
             return
-        grid = _grid_of(self.maps)
-        found, side = self._automatic(self.maps, grid), resize(self.drawn, grid) > 0.5
+        grid = _grid_of(self._maps)
+        found, side = self._thresholded(self._maps[:1], grid), resize(self._drawn, grid) > 0.5
         if _overlap(~side, found) > _overlap(side, found):
-            self.drawn = 1 - self.drawn
+            self._drawn = 1 - self._drawn
+        if (self._drawn > 0.5).all() or not (self._drawn > 0.5).any():
+            self._drawn = None
 
     def labels(self, grid: Grid, window: Window | None = None) -> Tensor | None:
-        """Each token's index among the frame's names, or BACKGROUND. None while it is too early to know."""
+        """Each token's label. None while it is too early to know."""
         if window:
             return self._cropped(grid, window)
-        if not self.needs_maps and self.drawn is None:
-            return torch.full((grid[0] * grid[1],), BACKGROUND)
-        drawn = None if self.drawn is None else resize(self.drawn, grid) > 0.5
-        if drawn is not None and not self.needs_maps:
-            covered, strengths = drawn, drawn.float()
-        elif self.maps is None:
+        drawn = None if self._drawn is None else resize(self._drawn, grid) > 0.5
+        if not self.needs_maps:
+            covered = torch.zeros(1, *grid, dtype=torch.bool) if drawn is None else drawn
+            return torch.where(covered.any(0), covered.byte().argmax(0), BACKGROUND).flatten()
+        if self._maps is None:
             return None
-        else:
-            covered = self._automatic(self.maps, grid)
-            strengths = resize(self.maps / self.maps.amax((1, 2), keepdim=True).clamp_min(1e-12), grid)
-            if drawn is not None and len(drawn) == len(covered):
-                covered = torch.where(drawn.flatten(1).any(1)[:, None, None], drawn, covered & ~drawn.any(0))
-            elif drawn is not None:
-                covered = drawn & inside_zones(self.frame.zones, grid)
+        covered = self._thresholded(self._maps, grid)
+        own = covered[: self._count]
+        if drawn is not None and len(drawn) == self._count:
+            own[:] = torch.where(drawn.flatten(1).any(1)[:, None, None], drawn, own & ~drawn.any(0))
+        elif drawn is not None:
+            own[:] = drawn & inside_zones(self.frame.zones, grid)
+        strengths = resize(scaled(self._maps), grid)
+        strengths[[row for row, zone in enumerate(self.frame.zones) if zone]] += 1
         owners = strengths.masked_fill(~covered, -1).argmax(0)
+        if self._figures and (drawn is None or len(drawn) < self._count):
+            by_position = self._figures.owners(_grid_of(self._maps), grid)
+            owners = torch.where(torch.isin(owners, torch.tensor(self._figures.rows)), by_position, owners)
         return torch.where(covered.any(0), owners, BACKGROUND).flatten()
 
     def missing(self) -> list[str]:
         """The characters whose mask found nobody."""
-        labels = self.labels(_grid_of(self.maps) if self.maps is not None else (64, 64))
+        labels = self.labels(_grid_of(self._maps) if self._maps is not None else (64, 64))
         if labels is None:
             return []
         missing = []
-        for index, name in enumerate(self.frame.names):
-            inside, outside = labels == index, labels == BACKGROUND
-            faint = False
-            if self.drawn is None and self.maps is not None:
-                attention = self.maps[index].flatten()
-                faint = bool(attention[inside].mean() < FOUND_CONTRAST * attention[outside].mean())
+        for row, name in enumerate(self.frame.names):
+            inside, faint = labels == row, False
+            if self._drawn is None and self._maps is not None:
+                attention = self._maps[row].flatten()
+                faint = bool(attention[inside].mean() < FOUND_CONTRAST * attention[labels == BACKGROUND].mean())
             if faint or not inside.any():
                 missing.append(name)
         return missing
 
     def confused(self) -> list[tuple[str, str]]:
-        """Pairs of characters whose maps are too alike to tell apart."""
-        if self.maps is None or len(self.maps) < 2:
-            return []
-        maps = (self.maps * inside_zones(self.frame.zones, _grid_of(self.maps))).flatten(1)
-        alike = torch.corrcoef(maps) > ALIKE_CORRELATION
-        pairs = itertools.combinations(enumerate(self.frame.names), 2)
-        return [(first, second) for (a, first), (b, second) in pairs if alike[a, b]]
+        """Pairs of characters that attention never told apart."""
+        rows = [row for row in self._figures.rows if row < self._count] if self._figures else []
+        return list(itertools.combinations((self.frame.names[row] for row in rows), 2))
 
-    def _automatic(self, maps: Tensor, grid: Grid) -> Tensor:
-        covered = inside_zones(self.frame.zones, grid).clone()
+    def _thresholded(self, maps: Tensor, grid: Grid) -> Tensor:
+        covered = torch.zeros(len(maps), *grid, dtype=torch.bool)
+        covered[: self._count] = inside_zones(self.frame.zones, grid)
+        covered[[row for row in self._bystanders if row < len(maps)]] = True
         for zone, attention in zip(covered, resize(maps, grid), strict=True):
             zone[zone.clone()] = otsu(attention[zone])
         return covered

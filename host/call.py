@@ -18,6 +18,14 @@ class Row(NamedTuple):
     frame: Frame
     lane: Lane
 
+    @property
+    def period(self) -> int:
+        """The length of one copy of the story's prompt. It is repeated to match longer ones in the same call."""
+        prompt, length = self.frame.prompt, self.lane.story_length
+        assert prompt is not None
+        assert length is not None
+        return prompt.length if length % prompt.length == 0 else length
+
 
 @dataclass(frozen=True)
 class Call:

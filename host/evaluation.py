@@ -21,7 +21,8 @@ from .pruning import Pruner
 from .selection import Caches, Selector
 from .sharing import Bank
 from .unet import transformer_blocks
-from .watching import Placer, Watcher
+from .placing import Placer, is_placed
+from .watching import Watcher
 
 
 @dataclass
@@ -117,13 +118,13 @@ class Evaluation:
         if not self.hooked:
             return Layers(call, self.job.layout)
         watched = self.watcher and any(frame in self.watcher.frames for frame in call.frames)
-        placed = self.job.settings.active_sharing and any(any(frame.zones) for frame in call.frames)
+        placed = self.job.settings.active_sharing and any(is_placed(frame, self.job.regions) for frame in call.frames)
         return Layers(
             call,
             self.job.layout,
             self.bank,
             self.watcher if watched else None,
-            Placer() if placed else None,
+            Placer(self.job.regions) if placed else None,
             Pruner(self.prune_ratio, self.step.index, self.bank) if self.prune_ratio else None,
             Selector(self.caches, call.frames, low_keep) if self.caches else None,
         )

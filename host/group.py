@@ -41,6 +41,7 @@ class Group:
         for frame, held in self._held.items():
             self._conds.hold(frame, held.picture)
         self.regions = {frame: Regions(frame) for frame in frames} if job.settings.masking else {}
+        job.regions |= self.regions
         self._guidance = Guidance(job.plan)
         self._forecaster = Forecaster(job.stochastic) if job.plan.forecasts else None
         self._caches = Caches(job.plan.selection) if job.plan.selection else None
@@ -166,7 +167,7 @@ class Group:
 
     def _watcher(self, frames: list[Frame]) -> Watcher | None:
         watched = {frame for frame in frames if frame in self.regions and self.regions[frame].needs_maps}
-        return Watcher(watched, with_details=not self._job.all_to_all) if watched else None
+        return Watcher(watched, subject_only=self._job.all_to_all) if watched else None
 
     def _observe(self, watcher: Watcher | None) -> None:
         for frame, maps in watcher.maps().items() if watcher else ():

@@ -17,7 +17,8 @@ from .call import Call, Options, grid_of, layer_of, retiled
 from .pruning import Pruner, take
 from .selection import Selector
 from .sharing import Bank, Tokens
-from .watching import Placer, Watcher
+from .placing import Placer
+from .watching import Watcher
 
 # Another pack's replacement for the same layer, such as IPAdapter's.
 Owner = Callable[[Tensor, Tensor, Tensor, Options], Tensor] | None

@@ -23,6 +23,8 @@ Conditioning = list[list[Any]]
 BOOK = "samecast_book"
 # Attention to these is spread over the whole picture.
 _FUNCTION_WORDS = "a an the and or with without in on at of to by for from his her its their who that is has , . - 's"
+_DETERMINERS = "a an the another some two three his her its their"
+_MOST_OTHERS = 8
 _STAND_IN = "qz"
 
 
@@ -30,7 +32,7 @@ def encode_story(clip: Any, story: Story) -> Conditioning:
     """One row a page. Shorter prompts are repeated to a common length, which leaves attention unchanged."""
     if clip is None:
         raise SamecastError("Story Prompts: this checkpoint has no text encoder, so connect a CLIP loader to clip.")
-    locator = _Locator(clip)
+    locator = _Locator(clip, story.style)
     prompts = tuple(locator.prompt(page.prompt, page.appearances, f"page {page.number}") for page in story.pages)
     progress = comfy.utils.ProgressBar(len(story.pages))
     encodings = []
@@ -85,9 +87,11 @@ class _Locator:
     That holds through weights, escapes, embeddings and chunk breaks, and never mistakes a bystander for the subject.
     """
 
-    def __init__(self, clip: Any) -> None:
+    def __init__(self, clip: Any, style: str) -> None:
         self._clip = clip
         self._function_words = set(self._tokens(_FUNCTION_WORDS)[1].values())
+        self._determiners = set(self._tokens(_DETERMINERS)[1].values())
+        self._style_tokens = len(self._tokens(style)[1])
 
     def prompt(self, text: str, appearances: Iterable[Appearance], where: str) -> Prompt:
         length, tokens = self._tokens(text)
@@ -107,7 +111,22 @@ class _Locator:
             description = self._positions(text, tokens, appearance.description)
             details = [at for at in description if at not in subject and tokens[at] not in self._function_words]
             characters.append(CharacterTokens(tuple(subject), tuple(details), tuple(sorted({*subject, *description}))))
-        return Prompt(length, tuple(characters))
+        return Prompt(length, tuple(characters), self._others(tokens, characters))
+
+    def _others(self, tokens: dict[int, int | None], characters: list[CharacterTokens]) -> tuple[tuple[int, ...], ...]:
+        """Each run of words after a determiner, outside the style and the characters' descriptions."""
+        own = {position for character in characters for position in character.description}
+        phrases: list[list[int]] = []
+        within = False
+        for position, token in list(tokens.items())[self._style_tokens :]:
+            if position not in own and token in self._determiners:
+                phrases.append([])
+                within = True
+            elif position in own or token in self._function_words:
+                within = False
+            elif within:
+                phrases[-1].append(position)
+        return tuple(tuple(phrase) for phrase in phrases if phrase)[:_MOST_OTHERS]
 
     def _tokens(self, text: str) -> tuple[int, dict[int, int | None]]:
         """The encoded length, and the words' tokens by position. An embedding's are None."""

@@ -218,7 +218,6 @@ class Run:
                 samples = drawn[: len(rows)]
             else:
                 samples[rows] = drawn[: len(rows)]
-            job.regions |= group.regions
         return samples
 
     def _draws(self, frames: list[Frame], count: int) -> list[Draw]:

@@ -40,7 +40,7 @@ class Outcome:
         for row, frame in enumerate(self.job.lineup.shown if self.job else ()):
             regions = self.job.regions.get(frame) if self.job else None
             if regions and (labels := regions.labels((height, width))) is not None:
-                masks[row] = labels_to_mask(labels).view(height, width)
+                masks[row] = labels_to_mask(labels, len(frame.names)).view(height, width)
         return F.interpolate(masks[None], scale_factor=_PIXELS)[0]
 
 

@@ -11,13 +11,16 @@ from torch import Tensor
 
 from ..core.errors import SamecastError
 from ..core.frames import Frame
-from ..core.regions import Grid, Regions, Window
+from ..core.regions import BACKGROUND, Grid, Regions
 from ..core.report import Ledger
 from ..core.seeds import generator
 from ..core.settings import Settings
 from ..kernels.attention import Attend, KeysValues, appended, routed_
 from .call import Row
 from .conds import POSITIVE
+
+# For each character, and for bystanders under None: its queries, and the page's own keys that they still see.
+Routes = dict[str | None, tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class Bank:
             parts = [plain(q[None], k[None], v[None])[0]] if strength < 1 else []
             if strength > 0:
                 parts.append(appended(attend, q, k, v, lent))
-                self._count(len(q), len(k) * (strength < 1), lent)
+                self._count(q, len(k) * (strength < 1), lent, k)
             outputs.append(torch.lerp(parts[0], parts[1], strength) if len(parts) == 2 else parts[0])
         return torch.stack(outputs)
 
@@ -150,32 +153,31 @@ class Bank:
         self, out: Tensor, index: int, row: Row, bank: dict[str, list[KeysValues]], tokens: Tokens, attend: Attend
     ) -> None:
         selected = tokens.selected[index] if tokens.selected else None
-        for name, lent in bank.items():
-            queries, own_keys = self._routes(row, name, tokens.grid, row.lane.window, selected, out.device)
-            if queries is None:
-                continue
-            if tokens.slots is not None:
-                queries = tokens.slots[index, queries]
-            k, v, strength = tokens.grid_k[index], tokens.grid_v[index], self.strength(row.lane.branch)
-            routed_(out, attend, tokens.q[index], k, v, lent, queries, own_keys, strength)
-            self._count(len(queries), len(own_keys), lent)
+        k, v, strength = tokens.grid_k[index], tokens.grid_v[index], self.strength(row.lane.branch)
+        for name, (queries, own_keys) in self._routes(row, tokens.grid, selected, out.device).items() if bank else ():
+            if name is None or name in bank:
+                lent = [] if name is None else bank[name]
+                queries = queries if tokens.slots is None else tokens.slots[index, queries]
+                routed_(out, attend, tokens.q[index], k, v, lent, queries, own_keys, strength)
+                self._count(queries, len(own_keys), lent, k)
 
-    def _routes(
-        self, row: Row, name: str, grid: Grid, window: Window | None, selected: Tensor | None, device: torch.device
-    ) -> tuple[Tensor | None, Tensor]:
-        """The queries in a character's region, and the page's own keys that they still see."""
-        key = ("routes", row.frame, name, grid, window, id(selected))
+    def _routes(self, row: Row, grid: Grid, selected: Tensor | None, device: torch.device) -> Routes:
+        """No figure sees another, since self-attention is also how one figure comes to wear another's colours."""
+        key = ("routes", row.frame, grid, row.lane.window, id(selected))
         if key not in self._worked_out:
-            labels = self.labels(row, grid)
-            inside = torch.zeros(0, dtype=torch.bool) if labels is None else labels == row.frame.names.index(name)
-            queries = inside if selected is None or labels is None else inside[selected]
-            own = (~inside).nonzero()[:, 0].to(device, non_blocking=True)
-            self._worked_out[key] = _positions(queries, device), own
-        routes: tuple[Tensor | None, Tensor] = self._worked_out[key]
-        return routes
+            routes: Routes = {}
+            if (labels := self.labels(row, grid)) is not None:
+                background, bystanders = labels == BACKGROUND, labels >= len(row.frame.names)
+                regions = [(name, labels == own, background) for own, name in enumerate(row.frame.names)]
+                for name, inside, seen in [*regions, (None, bystanders, background | bystanders)]:
+                    if (queries := _positions(inside if selected is None else inside[selected], device)) is not None:
+                        routes[name] = queries, seen.nonzero()[:, 0].to(device, non_blocking=True)
+            self._worked_out[key] = routes
+        found: Routes = self._worked_out[key]
+        return found
 
-    def _count(self, queries: int, own_keys: int, lent: Sequence[KeysValues]) -> None:
-        self._ledger.flops += 4 * queries * (own_keys + sum(len(k) for k, _ in lent)) * lent[0][0].shape[1]
+    def _count(self, queries: Tensor, own_keys: int, lent: Sequence[KeysValues], k: Tensor) -> None:
+        self._ledger.flops += 4 * len(queries) * (own_keys + sum(len(keys) for keys, _ in lent)) * k.shape[1]
 
 
 def _positions(chosen: Tensor | None, device: torch.device) -> Tensor | None:

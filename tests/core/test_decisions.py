@@ -117,5 +117,5 @@ def test_one_drawn_mask_is_shared_out_between_two_characters():
 
 def test_labels_survive_a_mask_in_fp16():
     labels = torch.arange(-1, 32)
-    assert torch.equal(mask_to_labels(labels_to_mask(labels).half(), 32), labels)
-    assert labels_to_mask(labels)[:2].tolist() == [0, 1]
+    assert torch.equal(mask_to_labels(labels_to_mask(labels, 32).half(), 32), labels)
+    assert labels_to_mask(labels, 32)[:2].tolist() == [0, 1]

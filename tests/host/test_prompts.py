@@ -48,7 +48,7 @@ def test_an_embedding_before_the_subject(tmp_path):
     clip = miniature()[1].clone()
     clip.tokenizer = tokenizer
     (page,) = parse_story(cast_of(Pip="cat"), "embedding:cat", "Pip").pages
-    assert _Locator(clip).prompt(page.prompt, page.appearances, "").characters[0].subject == (6,)
+    assert _Locator(clip, "").prompt(page.prompt, page.appearances, "").characters[0].subject == (6,)
 
 
 def test_unequal_prompts_are_repeated_to_one_length():
