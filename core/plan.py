@@ -16,8 +16,6 @@ WHOLE_AT_END = 2
 WHOLE_EVERY = 3
 # Step Forecast never leaves fewer real steps than this.
 FEWEST_REAL_STEPS = 10
-# Real step n of m falls at (n / m) ** SPACING of the way: they crowd at the start, where the picture is decided.
-SPACING = 1.5
 # Samplers round the sigmas that they revisit.
 _ROUNDING = 1e-4
 
@@ -118,12 +116,11 @@ def make_plan(settings: Settings, run: Circumstances) -> Plan:
 
 
 def real_steps(count: int, wanted: int) -> list[int]:
-    """Which `wanted` of `count` steps the model really runs. The first and last always do."""
-    steps: list[int] = []
-    for nth in range(wanted):
-        ideal = round((count - 1) * (nth / (wanted - 1)) ** SPACING)
-        steps.append(min(max(ideal, steps[-1] + 1 if steps else 0), count - wanted + nth))
-    return steps
+    """Which `wanted` of `count` steps the model really runs.
+
+    They are evenly spaced. Extrapolating far from steps close together would magnify each small change in a mask.
+    """
+    return [round((count - 1) * nth / (wanted - 1)) for nth in range(wanted)]
 
 
 def partial_steps(real: Sequence[int]) -> list[int]:

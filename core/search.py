@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from .errors import SamecastError
 from .layout import Layout, Size
 from .plan import Circumstances, make_plan
@@ -84,9 +86,12 @@ class Search:
         study.enqueue_trial({**dict.fromkeys(_KNOTS, 0.0), "concentration": _CONCENTRATION[1]})
         done = []
         for _ in range(trials):
-            asked = study.ask()
-            leans = [asked.suggest_float(knot, -_LEAN, _LEAN) for knot in _KNOTS]
-            schedule = self.within_budget(leans, asked.suggest_float("concentration", *_CONCENTRATION, log=True))
+            # Nodes run in inference mode, and the Gaussian process is fitted by gradients.
+            with torch.inference_mode(False), torch.enable_grad():
+                asked = study.ask()
+                leans = [asked.suggest_float(knot, -_LEAN, _LEAN) for knot in _KNOTS]
+                concentration = asked.suggest_float("concentration", *_CONCENTRATION, log=True)
+            schedule = self.within_budget(leans, concentration)
             done.append(Trial(schedule, self.cost(schedule), error_of(schedule)))
             study.tell(asked, done[-1].decibels)
         return done

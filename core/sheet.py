@@ -18,7 +18,7 @@ from .regions import mask_to_labels
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#F0E442", "#0072B2", "#D55E00", "#CC79A7", "#000000")
 _TINT = 0.45
-# Pages shrink to keep a long book's sheet within this, which browsers still show.
+# A long book's pages shrink to this between them, each way, so that browsers still show the sheet.
 _LONGEST_SIDE = 8192
 _SMALLEST_LETTERS = 14
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import SamecastError
-from ..core.forecast import Forecaster
+from ..core.forecast import Forecast, Hold
 from ..core.frames import Frame, with_sources
 from ..core.guidance import Guidance
 from ..core.plan import FEW_STEPS, Step
@@ -43,7 +43,8 @@ class Group:
         self.regions = {frame: Regions(frame) for frame in frames} if job.settings.masking else {}
         job.regions |= self.regions
         self._guidance = Guidance(job.plan)
-        self._forecaster = Forecaster(job.stochastic) if job.plan.forecasts else None
+        # By pass within an evaluation, then by branch.
+        self._forecasts: dict[int, dict[int, Forecast | Hold]] = {}
         self._caches = Caches(job.plan.selection) if job.plan.selection else None
         self._passes = 0
         self._begun = False
@@ -78,22 +79,26 @@ class Group:
         step = job.plan.at(level)
         # A pass without the positive prompt has nothing to stand in for a cut branch.
         guided = self._guidance.guided(self.live, level) if POSITIVE in branches else self.live
-        keys = [(nth, slot) for slot in range(len(conds))]
-        forecaster = self._forecaster
-        wanted = [key for key, branch in zip(keys, branches, strict=True) if branch]
-        if forecaster and step.forecast and all(forecaster.knows(key) for key in wanted):
-            outputs = [forecaster.predict(key, level, x) if key in wanted else torch.zeros_like(x) for key in keys]
+        forecasts = self._forecasts.setdefault(nth, {})
+        slots = [slot for slot, branch in enumerate(branches) if branch]
+        if step.forecast and all(slot in forecasts for slot in slots):
+            outputs = [
+                forecasts[slot].predict(step.index, level, x) if slot in slots else torch.zeros_like(x)
+                for slot in range(len(conds))
+            ]
             return self._cut(outputs, branches, guided)
 
         outputs = self._evaluate(request, x, step, guided, first=nth == 0)
         if nth == 0 and POSITIVE in branches and "negative" in branches and guided:
             self._guidance.observe(self.live, outputs[branches.index(POSITIVE)], outputs[branches.index("negative")])
         outputs = self._cut(outputs, branches, guided)
-        for key, output in zip(keys, outputs, strict=True) if forecaster else ():
-            if forecaster and key in wanted:
-                forecaster.record(key, step.index, level, x, output)
-            elif forecaster:
-                forecaster.forget(key)
+        if job.plan.forecasts:
+            # A branch that sits a step out, as under CFGOverride, starts afresh when it comes back.
+            own = {slot: forecasts.get(slot) or (Hold() if job.stochastic else Forecast(job.plan.sigmas)) for slot in slots}
+            self._forecasts[nth] = own
+            for slot, forecast in own.items():
+                outputs[slot] = forecast.learn(step.index, level, x, outputs[slot])
+            outputs = self._cut(outputs, branches, guided)
         return outputs
 
     def _cut(self, outputs: list[Tensor], branches: list[str | None], guided: list[Frame]) -> list[Tensor]:

@@ -14,7 +14,6 @@ from .noise import seeded_noise
 _FAR_LARGER = 1.5
 _SMALLEST_SIDE = 8
 _CLEAR_PERCENT = 0.6
-NOISE_SHARE = 1.0
 
 
 class Held:

@@ -54,6 +54,8 @@ class Layers:
             patches["attn1_patch"] = [*patches.get("attn1_patch", []), self._prune]
             patches["attn1_output_patch"] = [self._restore, *patches.get("attn1_output_patch", [])]
         with ExitStack() as hooks:
+            if self.selector:
+                hooks.callback(self.selector.release)
             # The host has no seam around a stack's feed-forward layers that every version calls.
             for own in blocks.values() if self.selector else ():
                 hooks.enter_context(own[0].register_forward_pre_hook(self._enter_stack, with_kwargs=True))

@@ -14,6 +14,7 @@ from ..core.regions import Grid
 from ..core.selection import Ranking
 from ..core.settings import Selection
 from ..kernels.frequency import amplitude, spatial_detail
+from ..kernels.pooling import pool, unpool
 from .call import Row
 from .conds import POSITIVE, Lane
 from .pruning import take
@@ -25,6 +26,7 @@ class StackCache:
 
     grid: Grid
     residual: Tensor
+    # For each block, averaged over 2x2 cells. Exact ones take four times the memory, for about a decibel.
     keys_values: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
 
@@ -77,7 +79,7 @@ class Selector:
 
     def enter(self, rows: Sequence[Row], stack: StackKey, tokens: Tensor, grid: Grid) -> Tensor:
         """The tokens that the stack's blocks should run on."""
-        self.selected, self.positions, self._own, self._entered = None, None, [], tokens
+        self._entered = tokens
         if rows[0].lane.window:
             return tokens
         cached = [self._caches.stacks[frame].get((lane, stack)) for frame, lane in rows]
@@ -99,25 +101,28 @@ class Selector:
         """Keys and values for the whole grid. Tokens that are not run must stay visible, or the picture falls apart."""
         if self.positions is None:
             for cache, keys, values in zip(self._own, k, v, strict=False):
-                cache.keys_values.append((keys.clone(), values.clone()))
+                cache.keys_values.append((pool(keys, cache.grid), pool(values, cache.grid)))
             return k, v
-        pairs = [cache.keys_values[block] for cache in self._own]
-        for (keys, values), positions, new_keys, new_values in zip(pairs, self.positions, k, v, strict=True):
-            keys[positions], values[positions] = new_keys, new_values
-        return torch.stack([keys for keys, _ in pairs]), torch.stack([values for _, values in pairs])
+        grid, positions = self._own[0].grid, self.positions[..., None].expand_as(k)
+        keys, values = (torch.stack(own) for own in zip(*(cache.keys_values[block] for cache in self._own), strict=True))
+        return unpool(keys, grid).scatter_(1, positions, k), unpool(values, grid).scatter_(1, positions, v)
 
     def leave(self, out: Tensor) -> Tensor:
         """The stack's output at every token."""
         entered, positions = self._entered, self.positions
         assert entered is not None
-        self.selected = self.positions = self._entered = None
+        caches = self._own
+        self.release()
         if positions is None:
-            for cache, before, after in zip(self._own, entered, out, strict=False):
+            for cache, before, after in zip(caches, entered, out, strict=False):
                 torch.sub(after, before, out=cache.residual)
             return out
-        for cache, own, before, after in zip(self._own, positions, entered, out, strict=True):
+        for cache, own, before, after in zip(caches, positions, entered, out, strict=True):
             cache.residual[own] = after - before[own]
-        return entered + torch.stack([cache.residual for cache in self._own])
+        return entered + torch.stack([cache.residual for cache in caches])
+
+    def release(self) -> None:
+        self.selected, self.positions, self._own, self._entered = None, None, [], None
 
     def _choose(self, frame: Frame, stack: StackKey, grid: Grid, low_keep: float) -> Tensor | None:
         if (frame, stack) not in self._chosen:

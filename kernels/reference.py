@@ -75,6 +75,13 @@ def spatial_detail(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
     return torch.stack(distances)
 
 
+def pooled(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Each token replaced by the mean of its 2x2 cell."""
+    picture = tokens.reshape(*grid, -1)
+    cells = ((y - y % 2, x - x % 2) for y, x in itertools.product(range(grid[0]), range(grid[1])))
+    return torch.stack([picture[top : top + 2, left : left + 2].mean((0, 1)) for top, left in cells])
+
+
 def extrapolate(times: Sequence[float], values: Sequence[Tensor], time: float) -> Tensor:
     """Solves for the polynomial's coefficients, then evaluates it."""
     powers = torch.vander(torch.tensor([*times, time], dtype=torch.float64), len(times))

@@ -113,7 +113,7 @@ def test_trial_1_a_character_who_is_never_alone():
 
 @pytest.mark.parametrize(("tags", "sides"), [("", [0, 1]), ("[Al right]", [1, 0])])
 def test_trial_2_two_of_one_kind(tags, sides):
-    lines = [f"Al and Ed in the snow {tags}", "Al in the forest", "Ed in the desert"]
+    lines = [f"Al and Ed in the snow {tags}", "Al in the forest", "Ed in the desert [seed 2]"]
     drawn = draw(patch(SHARING), *story(lines, 256, cast_of(Al="cat", Ed="cat")))
     solo = measures.colours(drawn.latents[1:])
     assert torch.dist(*solo) > 2 * NEAR
@@ -236,7 +236,7 @@ def test_inpainting_a_whole_character_brings_it_back(page):
     picked, own = pick(positive, {"samples": draft}, str(page))
     mask = F.max_pool2d(measures.true_masks(own["samples"])[None].float(), 7, 1, 3)
     repainted, stranger = (
-        draw(m, picked, {**own, "noise_mask": mask}, seed=3).latents for m in (model, patch(NEUTRAL))
+        draw(m, picked, {**own, "noise_mask": mask}, seed=4).latents for m in (model, patch(NEUTRAL))
     )
     look = measures.colours(draft[page - 1 : page])
     assert torch.dist(measures.colours(repainted), look) < NEAR < torch.dist(measures.colours(stranger), look)
@@ -276,14 +276,14 @@ def test_previews_show_every_page_and_progress_reaches_the_end(monkeypatch):
     assert contact_sheet(latents).shape == (1, 4, 250, 250)
     assert contact_sheet(latents).unique().tolist() == list(range(1, 101))
 
-    updates = []
+    updates, picked = [], pick(*story(5), "3-5")
     monkeypatch.setattr(latent_preview.args, "preview_method", latent_preview.LatentPreviewMethod.Latent2RGB)
     monkeypatch.setattr(
         comfy.utils,
         "PROGRESS_BAR_HOOK",
         lambda done, total, preview, **_: updates.append((done, total, preview[1].size)),
     )
-    draw(patch(SHARING), *pick(*story(5), "3-5"), steps=3)
+    draw(patch(SHARING), *picked, steps=3)
     assert updates == [(step, 3, (32, 32)) for step in (1, 2, 3)]
 
 

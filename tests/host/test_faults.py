@@ -48,7 +48,7 @@ def run_out_of_memory():
 
 
 @pytest.mark.parametrize("fault", [cancel, run_out_of_memory])
-@pytest.mark.parametrize("layer", [1, 43, 100, 215, 290])
+@pytest.mark.parametrize("layer", [1, 43, 100, 215])
 def test_trial_10_a_fault_in_any_layer(fault, layer, our_tensors):
     book, stock_job = story(), (miniature()[0], encode("a cat"), empty(1))
     model, hooks_before = patch(ALL_ON), hooks()

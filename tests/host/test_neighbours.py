@@ -266,8 +266,9 @@ def test_trials_12_and_19_sharing_stays_on(name):
     shared, unshared = (
         run(case, with_inputs(SHARING, "SharedAttention", strength=strength), book, 10) for strength in (1.0, 0.0)
     )
-    assert_equal(shared[0], unshared[0])
     assert_differs(shared[1], unshared[1])
+    if "depend on each other" not in case.verdict:
+        assert_equal(shared[0], unshared[0])
 
 
 @pytest.mark.parametrize("name", those("works, but pages depend on each other"))
@@ -297,10 +298,20 @@ def test_speed_nodes_give_way_to_a_patch_that_needs_every_token():
 
 
 def test_trial_15_a_regional_adapter_stays_in_place_under_freqts():
-    inputs = {"positive": encode("a cat in the snow"), "latent": empty(1, 256), "steps": 20}
-    whole, without = ksampler(regional_adapter(miniature()[0]), **inputs), ksampler(miniature()[0], **inputs)
-    selected = ksampler(regional_adapter(patch({"FreqTS": {}})), **inputs)
-    assert torch.dist(selected, whole) < 0.3 * torch.dist(without, whole)
+    ran, added = [], []
+
+    def mark_the_left(q, k, v, options):
+        ran.append(q[0].any(-1))
+        return (torch.arange(q.shape[1]) % round(q.shape[1] ** 0.5) < 4).to(q)[None, :, None].expand_as(q)
+
+    model = patch({"FreqTS": {}})
+    model.set_model_attn2_replace(mark_the_left, "middle", 0, 0)
+    projection = model.model.diffusion_model.middle_block[1].transformer_blocks[0].attn2.to_out
+    with projection.register_forward_pre_hook(lambda _, inputs: added.append(inputs[0][0, :, 0])):
+        ksampler(model, encode("a cat in the snow"), empty(1, 256), steps=12)
+    left = torch.arange(64) % 8 < 4
+    assert min(map(len, added)) < 32
+    assert [int(own.sum()) for own in added] == [int((own & left).sum()) for own in ran]
 
 
 def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():

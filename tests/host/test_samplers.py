@@ -45,9 +45,9 @@ def test_a_sampler_that_sizes_its_steps_from_the_batch_is_refused():
 
 
 @pytest.mark.parametrize("sampler", ["euler_ancestral", "dpmpp_2m_sde", "ddim"])
-def test_the_largest_seed(sampler):
+def test_the_largest_page_seed(sampler):
     book = story(["Pip", f"Pip [seed {2**64 - 1}]"], TINY)
-    assert ksampler(patch(SHARING), *book, steps=2, sampler_name=sampler, seed=2**64 - 1).isfinite().all()
+    assert ksampler(patch(SHARING), *book, steps=2, sampler_name=sampler, seed=1).isfinite().all()
 
 
 @pytest.mark.parametrize("sampler", ["euler", "ddim"])

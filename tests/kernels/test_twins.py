@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.filters import threshold_otsu
 
-from samecast.kernels import attention, extrapolation, frequency, pruning, reference
+from samecast.kernels import attention, extrapolation, frequency, pooling, pruning, reference
 from samecast.kernels.otsu import otsu
 
 seeds = st.integers(0, 2**31)
@@ -100,6 +100,12 @@ def test_frequency_scores(seed, grid, width):
     tokens = randn(seed, grid[0] * grid[1], width)
     close(frequency.amplitude(tokens), reference.amplitude(tokens))
     close(frequency.spatial_detail(tokens, grid), reference.spatial_detail(tokens, grid))
+
+
+@given(seeds, grids)
+def test_pooling(seed, grid):
+    tokens = randn(seed, grid[0] * grid[1], 5)
+    close(pooling.unpool(pooling.pool(tokens, grid)[None], grid)[0], reference.pooled(tokens, grid))
 
 
 def test_trial_17_amplitude_needs_no_fft():

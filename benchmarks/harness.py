@@ -1,0 +1,90 @@
+"""What the benchmarks share: their stories, their workers, memory tracking and tables."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+import comfy.model_management
+import comfy.utils
+import torch
+from comfyui_version import __version__ as host_version
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ..miniature.pictures import GROUNDS, KINDS
+from ..miniature.studio import cast_of, write
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+STORIES = 8
+# Settings were tuned on seeds below this, so the figures come from stories that tuning never saw.
+FIRST_SEED = 100
+
+
+def grounds_of(story: int) -> list[str]:
+    names = list(GROUNDS)
+    return names[story % len(names) :] + names[: story % len(names)]
+
+
+def solo_story(story: int) -> tuple[Any, ...]:
+    """Five pages of one character, each on another ground."""
+    return write(cast_of(Pip=KINDS[story % len(KINDS)]), [f"Pip in the {ground}" for ground in grounds_of(story)])
+
+
+def _prepare_worker() -> None:
+    torch.set_num_threads(1)
+    comfy.utils.set_progress_bar_enabled(False)
+
+
+def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """In order. The miniature is so small that a process for each core beats threads."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), context, _prepare_worker) as pool:
+        yield from pool.map(function, jobs)
+
+
+class PeakMemory(TorchDispatchMode):
+    """The most bytes of tensors, made while it was on, that were alive at once. It works on any device."""
+
+    def __init__(self, counts: Callable[[torch.Tensor], bool] = lambda _: True) -> None:
+        super().__init__()
+        self.peak = 0
+        self._counts = counts
+        self._alive = 0
+        self._known: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A view of an older tensor, such as a weight, is nothing new.
+        self._known.update(own.untyped_storage() for own in tree_leaves(args) if isinstance(own, torch.Tensor))
+        result = function(*args, **(kwargs or {}))
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor) and (storage := tensor.untyped_storage()) not in self._known:
+                self._known.add(storage)
+                if self._counts(tensor):
+                    self._alive += storage.nbytes()
+                    weakref.finalize(storage, self._release, storage.nbytes())
+        self.peak = max(self.peak, self._alive)
+        return result
+
+    def _release(self, size: int) -> None:
+        self._alive -= size
+
+
+def hardware() -> str:
+    device = comfy.model_management.get_torch_device()
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{os.cpu_count()} CPU cores"
+    with contextlib.suppress(AttributeError, KeyError):
+        name += f" ({torch.cpu.get_capabilities()['cpu_name']})" * (device.type == "cpu")
+    return f"{name}, torch {torch.__version__.partition('+')[0]}, ComfyUI {host_version}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

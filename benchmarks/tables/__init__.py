@@ -1,0 +1,1 @@
+"""The consistent-characters paper's tables, from prompts to scores, with one command."""
