@@ -70,7 +70,9 @@ def main() -> int:
     extra = groups.get(options.command, [])
     install(*project["project"]["dependencies"], *groups["dev"], *extra, *hosts_own)
     command = [str(PYTHON), "-P", str(ROOT / "dev" / "launch.py"), COMMANDS[options.command], *options.arguments]
-    return subprocess.run(command, env={**os.environ, "COMFYUI_PATH": str(host)}, check=False).returncode
+    # Bytecode is written on first import, which is far quicker than having pip compile everything.
+    environment = {**os.environ, "COMFYUI_PATH": str(host), "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.run(command, env=environment, check=False).returncode
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import comfy.samplers
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from ..core.plan import Circumstances, make_plan
@@ -40,14 +41,33 @@ class Cost:
     peak: int = 0
 
 
-class _FromMeta(TorchDispatchMode):
-    """The meta device holds no values. What is read back from it, maps and scores and flags, reads as ones."""
+class _MetaCounter(TorchDispatchMode):
+    """Counts FLOPs with PyTorch's counter, once for each operation and set of shapes, since the meta device is slow.
+
+    That device holds no values. What is read back from it, maps and scores, reads as ones.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = 0
+        self._seen: dict[Hashable, tuple[Tensor, int]] = {}
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in (torch.ops.aten._to_copy.default, torch.ops.aten.to.dtype_layout) and args[0].is_meta:
-            if (kwargs or {}).get("device") == torch.device("cpu"):
-                return torch.ones(args[0].shape, dtype=args[0].dtype)
-        return function(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        inputs = tree_leaves((args, kwargs))
+        if not any(isinstance(own, Tensor) and own.is_meta for own in inputs):
+            return function(*args, **kwargs)
+        if kwargs.get("device") == torch.device("cpu"):
+            return torch.ones(args[0].shape, dtype=args[0].dtype)
+        if function.is_view:
+            return function(*args, **kwargs)
+        key = (function, *((own.shape, own.stride(), own.dtype) if isinstance(own, Tensor) else own for own in inputs))
+        if key not in self._seen:
+            with FlopCounterMode(display=False) as counter:
+                self._seen[key] = function(*args, **kwargs), counter.get_total_flops()
+        result, flops = self._seen[key]
+        self.flops += flops
+        return result
 
 
 @contextlib.contextmanager
@@ -87,6 +107,7 @@ class Meter:
         self._model = random_model("SDXL", torch.bfloat16 if on_cpu else torch.float16, filled=timed)
         if not timed:
             self._model.add_wrapper("diffusion_model", _on_meta)
+        self._counter = _MetaCounter()
         self._costs: dict[Hashable, Cost] = {}
 
     def story(self, preset: Preset, steps: int, pages: int, side: int) -> Cost:
@@ -103,11 +124,13 @@ class Meter:
     def _sample(
         self, model: Any, cutoff: float, steps: int, pages: int, side: int, chosen: set[int]
     ) -> dict[int, Cost]:
-        costs, step = {}, -1
+        costs: dict[int, Cost] = {}
+        step = -1
 
         def only_chosen(executor: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             nonlocal step
-            step += 1
+            # FreqTS may sample the pages in several groups.
+            step = (step + 1) % steps
             if step not in chosen:
                 return torch.zeros_like(x)
             if self._timed:
@@ -115,11 +138,13 @@ class Meter:
                 denoised = executor(x, *args, **kwargs)
                 # Reading a value waits for the device.
                 denoised.sum().item()
-                costs[step] = Cost(time.perf_counter() - started, memory.peak)
+                spent = time.perf_counter() - started
             else:
-                with _FromMeta(), FlopCounterMode(display=False) as counter:
+                before = self._counter.flops
+                with self._counter:
                     denoised = executor(x, *args, **kwargs)
-                costs[step] = Cost(counter.get_total_flops())
+                spent = self._counter.flops - before
+            costs[step] = Cost(spent + (costs[step].amount if step in costs else 0), memory.peak)
             return denoised
 
         model = model.clone()

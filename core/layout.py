@@ -69,7 +69,10 @@ class Layout:
 
     def cache_values(self, size: Size) -> int:
         """How many numbers FreqTS keeps for one row."""
-        return sum((stack.tokens(size) + 2 * stack.depth * _pixels(size, 2 * stack.scale)) * stack.width for stack in self.stacks)
+        return sum(
+            (stack.tokens(size) + 2 * stack.depth * _pixels(size, 2 * stack.scale)) * stack.width
+            for stack in self.stacks
+        )
 
 
 def _pixels(size: Size, scale: int) -> int:

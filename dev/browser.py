@@ -30,9 +30,7 @@ def open_editor(client: Client, errors: list[str], width: int = 1920, height: in
         page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
         page.on("console", lambda own: errors.append(f"{own.text} {own.location}") if own.type == "error" else None)
         page.goto(client.url)
-        page.wait_for_function(
-            "window.app?.vueAppReady && window.app.graph && LiteGraph.registered_node_types.SamecastCharacter"
-        )
+        page.wait_for_function("window.app?.vueAppReady && !!LiteGraph.registered_node_types.SamecastCharacter")
         page.wait_for_selector("#splash-loader", state="detached")
         yield page
         browser.close()

@@ -10,9 +10,9 @@ from .workflow import Node, input_specs, widget_defaults
 _TITLE, _SLOT, _WIDGET, _GAP, _PAD = 30, 20, 24, 20, 15
 _TEXT_BOX = 70
 _PICTURES = ("SaveImage", "PreviewImage", "LoadImage")
-# Room for what our script shows on these nodes.
-_PANELS = {"SamecastStoryPrompts": 290, "SamecastAdaptiveCFGSampler": 190, "SamecastFreqTSSearch": 90}
-_COLOURS = ("#444", "#3f789e", "#8A8", "#a1309b", "#b58b2a", "#88A", "#8AA")
+# Room for what our script shows on these nodes, and for the sampler's preview.
+_PANELS = {"SamecastStoryPrompts": 290, "SamecastAdaptiveCFGSampler": 400, "SamecastFreqTSSearch": 90}
+_COLOURS = ("#888", "#3f789e", "#8A8", "#b06634", "#b58b2a", "#88A", "#8AA")
 
 
 class Output(NamedTuple):

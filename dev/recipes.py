@@ -76,7 +76,9 @@ class Book:
 
     def finish(self, positive: Output, latent: Output, **inputs: Any) -> None:
         self.canvas.group("Draw")
-        pages = self.decode(self.sample(positive, latent, **inputs))
+        drawn = self.sample(positive, latent, **inputs)
+        self.canvas.group("Lay out", 240)
+        pages = self.decode(drawn)
         sheet = self.canvas.add("SamecastStorySheet", images=pages, positive=positive)
         self.canvas.group("Results", 460)
         self.canvas.add("SaveImage", "Save sheet", images=sheet, filename_prefix="samecast/sheet")

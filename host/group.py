@@ -94,7 +94,9 @@ class Group:
         outputs = self._cut(outputs, branches, guided)
         if job.plan.forecasts:
             # A branch that sits a step out, as under CFGOverride, starts afresh when it comes back.
-            own = {slot: forecasts.get(slot) or (Hold() if job.stochastic else Forecast(job.plan.sigmas)) for slot in slots}
+            own = {
+                slot: forecasts.get(slot) or (Hold() if job.stochastic else Forecast(job.plan.sigmas)) for slot in slots
+            }
             self._forecasts[nth] = own
             for slot, forecast in own.items():
                 outputs[slot] = forecast.learn(step.index, level, x, outputs[slot])

@@ -104,7 +104,9 @@ class Selector:
                 cache.keys_values.append((pool(keys, cache.grid), pool(values, cache.grid)))
             return k, v
         grid, positions = self._own[0].grid, self.positions[..., None].expand_as(k)
-        keys, values = (torch.stack(own) for own in zip(*(cache.keys_values[block] for cache in self._own), strict=True))
+        keys, values = (
+            torch.stack(own) for own in zip(*(cache.keys_values[block] for cache in self._own), strict=True)
+        )
         return unpool(keys, grid).scatter_(1, positions, k), unpool(values, grid).scatter_(1, positions, v)
 
     def leave(self, out: Tensor) -> Tensor:

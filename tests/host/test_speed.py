@@ -88,9 +88,7 @@ def test_the_forecast_skips_its_share_of_steps(sampler, passes):
     assert len(calls) == passes
 
 
-@pytest.mark.parametrize(
-    "sampler", ["dpmpp_2m", "heun", "dpm_2", "uni_pc", "euler_cfg_pp"]
-)
+@pytest.mark.parametrize("sampler", ["dpmpp_2m", "heun", "dpm_2", "uni_pc", "euler_cfg_pp"])
 def test_the_forecast_suits_other_samplers(sampler):
     inputs = {"sampler_name": sampler, "steps": 40, **({"cfg": 1.0} if "cfg_pp" in sampler else {})}
     assert measures.psnr(ordinary(patch({"StepForecast": {}}), **inputs), ordinary(miniature()[0], **inputs)) > 25
@@ -101,7 +99,9 @@ def test_with_fresh_noise_the_forecast_gives_another_take_that_is_as_clean(sampl
     def grain(latents):
         return latents.diff(dim=3).abs().median()
 
-    plain, quick = (ordinary(own, sampler_name=sampler, steps=40) for own in (miniature()[0], patch({"StepForecast": {}})))
+    plain, quick = (
+        ordinary(own, sampler_name=sampler, steps=40) for own in (miniature()[0], patch({"StepForecast": {}}))
+    )
     assert measures.grounds(quick) == ["forest"] * 2
     assert grain(quick) < 1.25 * grain(plain)
 

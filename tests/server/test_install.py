@@ -13,7 +13,7 @@ from samecast.dev.server import running_server
 
 
 def clone(custom_nodes):
-    subprocess.run(["git", "clone", "-q", ROOT.as_uri(), custom_nodes / "ComfyUI-Samecast v0.1"], check=True)
+    subprocess.run(["git", "clone", "-q", ROOT.as_uri(), custom_nodes / "ComfyUI-Samecast-0.1"], check=True)
 
 
 def unzip(custom_nodes):

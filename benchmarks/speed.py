@@ -1,0 +1,209 @@
+"""Speed against quality, side by side: cost on the real SDXL UNet with random weights, and quality on the miniature."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import comfy.utils
+import torch
+
+from ..dev import presets
+from ..dev.presets import Preset
+from ..miniature import measures
+from ..miniature.studio import SHARING, draw, patch
+from .harness import FIRST_SEED, STORIES, grounds_of, hardware, in_parallel, solo_story, table
+from .sdxl_cost import Meter
+
+SIDE, PAGES, LONG = 1024, 5, 24
+SHARED = Preset(SHARING)
+
+
+@dataclass(frozen=True)
+class Row:
+    preset: Preset
+    # The row that gives the same story with the speed nodes off.
+    against: str | None = None
+    steps: int = 50
+    sampler: str = "euler"
+    # A stock node's inputs, after the preset's.
+    stock: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Its cost depends on the pictures, so it is its reference's cost times the share of rows that the miniature ran.
+    adaptive: bool = False
+
+
+def _easy_cache(threshold: float) -> Row:
+    inputs = {"reuse_threshold": threshold, "start_percent": 0.15, "end_percent": 0.95, "verbose": False}
+    return Row(SHARED, "Sharing", stock={"EasyCacheNode": inputs}, adaptive=True)
+
+
+ROWS = {
+    "Plain": Row(presets.PLAIN),
+    "Balanced": Row(presets.BALANCED, "Sharing"),
+    "Fast": Row(presets.FAST, "Sharing"),
+    "Sharing": Row(SHARED),
+    "Sharing, Euler 24 steps": Row(SHARED, "Sharing", 24),
+    "Sharing, Euler 16 steps": Row(SHARED, "Sharing", 16),
+    "Sharing, DPM++ 2M 24 steps": Row(SHARED, "Sharing", 24, "dpmpp_2m"),
+    "Sharing, DPM++ 2M 16 steps": Row(SHARED, "Sharing", 16, "dpmpp_2m"),
+    "Sharing, EasyCache 0.2": _easy_cache(0.2),
+    "Sharing, EasyCache 1.5": _easy_cache(1.5),
+    "Sharing, CFGOverride": Row(
+        SHARED, "Sharing", stock={"CFGOverride": {"cfg": 1.0, "start_percent": 0.5, "end_percent": 1.0}}, adaptive=True
+    ),
+    "Defaults: sharing, guidance cut": Row(presets.DEFAULTS, "Sharing"),
+    "Both papers": Row(presets.BOTH_PAPERS, "Sharing"),
+    "Sharing, 25 steps": Row(SHARED, "Sharing", 25),
+    "Balanced, 25 steps": Row(presets.BALANCED, "Sharing, 25 steps", 25),
+    "Fast, 25 steps": Row(presets.FAST, "Sharing, 25 steps", 25),
+    "Sharing, Euler 12 steps": Row(SHARED, "Sharing, 25 steps", 12),
+    "Sharing, Euler 10 steps": Row(SHARED, "Sharing, 25 steps", 10),
+    **{
+        name.capitalize(): Row(preset, None if name == "paper: sharing" else "Paper: sharing")
+        for name, preset in presets.ABLATION.items()
+        if name != "plain"
+    },
+    "Token Pruning alone": Row(Preset({"TokenPruning": {}}), "Plain"),
+    "FreqTS alone": Row(Preset({"FreqTS": {}}), "Plain"),
+    "FreqTS alone, amplitude": Row(Preset({"FreqTS": {"score": "amplitude"}}), "Plain"),
+    "Guidance cut alone": Row(Preset(cutoff_percent=0.5), "Plain"),
+    "Similarity 0.999 alone": Row(Preset({"AdaptiveCFG": {"similarity": 0.999}}), "Plain", adaptive=True),
+    "Step Forecast alone": Row(Preset({"StepForecast": {}}), "Plain"),
+    "Plain, Euler 36 steps": Row(presets.PLAIN, "Plain", 36),
+    "Plain, Euler 25 steps": Row(presets.PLAIN, "Plain", 25),
+}
+HEADLINE = ("Plain", "Balanced", "Fast")
+
+
+def _draw(job: tuple[str, int]) -> tuple[Any, int]:
+    """A story's latents, and how many rows the UNet ran for it."""
+    from comfy_extras import nodes_custom_sampler, nodes_easycache
+
+    row, story = ROWS[job[0]], job[1]
+    # Running pages together changes none of them, and is quicker.
+    patches = {"SharedAttention": {"strength": 0.0}, **row.preset.patches}
+    model = patch({**patches, "SharedAttention": {**patches["SharedAttention"], "pages_at_once": PAGES}})
+    for node, inputs in row.stock.items():
+        model = {**vars(nodes_custom_sampler), **vars(nodes_easycache)}[node].execute(model, **inputs)[0]
+    rows: list[int] = []
+    inputs = {"steps": row.steps, "sampler_name": row.sampler, "cutoff_percent": row.preset.cutoff_percent}
+    with model.model.diffusion_model.out.register_forward_hook(lambda _, __, out: rows.append(len(out))):
+        return draw(model, *solo_story(story), seed=FIRST_SEED + story, **inputs).latents.cpu().numpy(), sum(rows)
+
+
+def quality(stories: int) -> dict[str, dict[str, Any]]:
+    jobs = [(name, story) for name in ROWS for story in range(stories)]
+    drawn = dict(zip(jobs, in_parallel(_draw, jobs), strict=True))
+    books = {name: [torch.from_numpy(drawn[name, story][0]) for story in range(stories)] for name in ROWS}
+    asked = [ground for story in range(stories) for ground in grounds_of(story)]
+    results = {}
+    for name, row in ROWS.items():
+        pages = torch.cat(books[name])
+        right = [found == own for found, own in zip(measures.grounds(pages), asked, strict=True)]
+        results[name] = {
+            "identity": fmean(map(measures.identity, books[name])) / fmean(map(measures.identity, books["Plain"])),
+            "scenes": f"{int((torch.tensor(right) & measures.present(pages)).sum())}/{len(pages)}",
+            "psnr": measures.psnr(pages, torch.cat(books[row.against])) if row.against else None,
+            "rows": sum(drawn[name, story][1] for story in range(stories)),
+        }
+    return results
+
+
+def costs(meter: Meter, names: list[str], pages: int, side: int) -> dict[str, list[float]]:
+    measured = {}
+    for name in names:
+        if not ROWS[name].adaptive:
+            cost = meter.story(ROWS[name].preset, ROWS[name].steps, pages, side)
+            measured[name] = [cost.amount, cost.peak]
+            print(f"  {name}: {cost.amount:.4g}", flush=True)
+    return measured
+
+
+def gain(results: dict[str, Any], part: str, name: str) -> float | None:
+    """How many times less than plain at 50 steps."""
+    row, found = ROWS[name], results.get(part, {})
+    if row.adaptive and row.against in found and "quality" in results:
+        share = results["quality"][name]["rows"] / results["quality"][row.against]["rows"]
+        return float(found["Plain"][0] / (found[row.against][0] * share))
+    return float(found["Plain"][0] / found[name][0]) if name in found else None
+
+
+def tables(results: dict[str, Any]) -> Iterator[str]:
+    def times(part: str, name: str) -> str:
+        return "" if (found := gain(results, part, name)) is None else f"{found:.2f}x"
+
+    lines = []
+    for name, found in results.get("quality", {}).items():
+        psnr = "" if found["psnr"] is None else f"{found['psnr']:.1f}"
+        flops = [times(f"flops-{pages}-{SIDE}", name) for pages in (PAGES, LONG)]
+        lines.append([name, *flops, psnr, f"{found['identity']:.2f}", found["scenes"]])
+    yield table(["", f"Fewer FLOPs, {PAGES} pages", f"{LONG} pages", "PSNR, dB", "Identity", "Right"], lines)
+    for part, timed in results.items():
+        if part.startswith("seconds"):
+            counted, plain = part.replace("seconds", "flops"), timed["Plain"]
+            lines = [
+                [name, times(part, name), times(counted, name), f"{peak / plain[1]:.2f}"]
+                for name, (_, peak) in timed.items()
+            ]
+            yield f"At {part.split('-')[2]} pixels, where plain takes {plain[0]:.0f} s and {plain[1] / 1e9:.2f} GB:"
+            yield table(["", "Quicker", "Fewer FLOPs", "Peak memory"], lines)
+
+
+def plot(results: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(13, 5), layout="constrained")
+    panels = {"Sharing": "With sharing", "Plain": "Without sharing"}
+    for axes, (against, title) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        for name in (name for name, row in ROWS.items() if row.against == against and name != "Sharing, 25 steps"):
+            point = (gain(results, f"flops-{PAGES}-{SIDE}", name) or 0, results["quality"][name]["psnr"])
+            ours = "," not in name or "alone" in name or "Defaults" in name
+            axes.scatter(*point, color="#D55E00" if ours else "#555555", marker="o" if ours else "x")
+            label = name.partition(":")[0].removeprefix(f"{against}, ").replace(" alone", "")
+            below = "CFGOverride" in name or "amplitude" in name
+            axes.annotate(label, point, xytext=(6, -10 if below else 3), textcoords="offset points", fontsize=9)
+        axes.margins(x=0.2)
+        axes.grid(alpha=0.3)
+        axes.set(title=title, xlabel="Times fewer FLOPs than plain SDXL, 5 pages at 1024")
+    figure.supylabel("PSNR on the miniature against 50 Euler steps, dB", fontsize=10)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="run.py speed", description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("output/speed"))
+    parser.add_argument("--resume", action="store_true", help="keep the parts that a stopped run finished")
+    parser.add_argument("--stories", type=int, default=STORIES)
+    parser.add_argument("--size", type=int, default=SIDE, help="where every row is timed; the presets are also at 1024")
+    options = parser.parse_args()
+    comfy.utils.set_progress_bar_enabled(False)
+    options.output.mkdir(parents=True, exist_ok=True)
+    saved = options.output / "results.json"
+    results = json.loads(saved.read_bytes()) if options.resume and saved.exists() else {}
+
+    def measure(part: str, work: Callable[..., Any], *inputs: Any) -> None:
+        if part not in results:
+            print(part, flush=True)
+            results[part] = work(*inputs)
+            saved.write_text(json.dumps(results), "utf-8")
+
+    measure("quality", quality, options.stories)
+    counter = Meter(timed=False)
+    timed = [name for name, row in ROWS.items() if row.steps == 50 and "amplitude" not in name]
+    for pages, side, names in ((PAGES, SIDE, list(ROWS)), (LONG, SIDE, list(ROWS)), (PAGES, options.size, timed)):
+        measure(f"flops-{pages}-{side}", costs, counter, names, pages, side)
+    clock = Meter(timed=True)
+    # The first call of each shape also builds its kernels.
+    clock.story(presets.PLAIN, 1, 1, 256)
+    measure(f"seconds-{PAGES}-{options.size}", costs, clock, timed, PAGES, options.size)
+    measure(f"seconds-{PAGES}-{SIDE}", costs, clock, list(HEADLINE), PAGES, SIDE)
+
+    text = "\n\n".join([f"{hardware()}.", *tables(results)])
+    (options.output / "tables.md").write_text(text + "\n", "utf-8")
+    plot(results, options.output / "speed.png")
+    print(text)
