@@ -22,8 +22,10 @@ from ..miniature.studio import SHARING, Drawing, cast_of, draw, patch, run_node,
 from .harness import FIRST_SEED, STORIES, PeakMemory, grounds_of, hardware, in_parallel, solo_story, table
 
 UNSHARED = {**SHARING, "SharedAttention": {"strength": 0.0}}
-# Distances, and for each whether the character was nearer its own look than the other's.
-Found = tuple[list[float], list[bool]]
+# Looks are drawn at random, and two that fall closer than this are one colour to the eye.
+DISTINCT = 0.3
+# Distances; and for each shared page, whether both were nearer their own look, and whether their looks are distinct.
+Found = tuple[list[float], list[tuple[bool, bool]]]
 
 
 def _draw(shared: bool, book: tuple[Any, ...], story: int) -> Drawing:
@@ -53,7 +55,8 @@ def _kinds(drawing: Drawing, page: int, kinds: list[str]) -> list[Tensor]:
 def _compare(drawn: list[Tensor], own: list[Tensor]) -> Found:
     # A missing figure counts as far off as the colours allow.
     distances = torch.cdist(torch.stack(drawn), torch.stack(own)).nan_to_num(3**0.5)
-    return distances.diagonal().tolist(), [bool((distances.diagonal() < distances.fliplr().diagonal()).all())]
+    nearer = bool((distances.diagonal() < distances.fliplr().diagonal()).all())
+    return distances.diagonal().tolist(), [(nearer, bool(torch.dist(*own) > DISTINCT))]
 
 
 def _joined(found: list[Found]) -> Found:
@@ -147,11 +150,8 @@ def long_book(pages: int) -> tuple[float, int]:
 def _is_per_page(tensor: Tensor, pages: int) -> bool:
     """The sampler's latents, and the masks that it returns."""
     return (
-        tensor.ndim >= 3
-        and pages in tensor.shape[:2]
-        and tensor.shape[-1] >= pictures.SIZE == tensor.shape[-2]
-        or tensor.shape[-2:] == (256, 256)
-    )
+        tensor.ndim >= 3 and pages in tensor.shape[:2] and tensor.shape[-1] >= pictures.SIZE == tensor.shape[-2]
+    ) or tensor.shape[-2:] == (256, 256)
 
 
 def main() -> None:
@@ -163,12 +163,15 @@ def main() -> None:
     lines = []
     for name in TRIALS:
         (ours, nearer), (plain, _) = (_joined(list(itertools.islice(results, stories))) for _ in range(2))
-        lines.append([name, f"{fmean(ours) / fmean(plain):.2f}", f"{sum(nearer)}/{len(nearer)}" if nearer else ""])
+        counts = ([own for own, _ in nearer], [own for own, distinct in nearer if distinct])
+        shares = [f"{sum(own)}/{len(own)}" if own else "" for own in counts]
+        lines.append([name, f"{fmean(ours) / fmean(plain):.2f}", *shares])
     print(f"The miniature, {stories} stories each. {hardware()}.\n")
-    print(table(["Distance", "Share of unshared", "Pages with both nearer their own"], lines))
+    print(table(["Distance", "Share of unshared", "Pages with both nearer their own", "Where the looks differ"], lines))
     print(
         f"\nA picked page's largest difference from the book's: {max(in_parallel(picked_difference, range(4))):.1g}\n"
     )
+    torch.set_num_threads(1)
     long_book(1)
     runs = {pages: long_book(pages) for pages in (5, 50, 100)}
     ratios = [

@@ -75,9 +75,9 @@ def _fixed_masks() -> Iterator[None]:
     """Maps are still computed, and paid for, but a fixed one is what gets thresholded."""
     observe = Regions.observe
 
-    def fixed(self: Regions, maps: Tensor) -> None:
+    def fixed(self: Regions, maps: Tensor, unsharpened: Tensor) -> None:
         band = torch.arange(maps[0].numel()) < MASK_SHARE * maps[0].numel()
-        observe(self, band.view_as(maps[0]).expand_as(maps).float())
+        observe(self, band.view_as(maps[0]).expand_as(maps).float(), unsharpened)
 
     Regions.observe = fixed  # type: ignore[method-assign]
     try:

@@ -47,6 +47,11 @@ class Layout:
         scale = min((stack.scale for stack in self.stacks), key=lambda scale: abs(math.log2(scale / _MAP_SCALE)))
         return tuple(stack for stack in self.stacks if stack.scale == scale)
 
+    @cached_property
+    def last_block(self) -> tuple[str, int, int]:
+        last = self.shared[-1]
+        return (*last.key, last.depth - 1)
+
     def flops(self, size: Size, prune_ratio: float = 0, selection: tuple[float, float] | None = None) -> int:
         """One row's FLOPs. `selection` is FreqTS's high share and lambda."""
         total = sum(cost * _pixels(size, scale) for cost, scale in self.convolutions)

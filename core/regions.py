@@ -25,8 +25,10 @@ Window = tuple[float, float, float, float]
 BACKGROUND = -1
 # Clothes and props count towards a mask, but less than the subject.
 DETAIL_WEIGHT = 0.5
+# On a coarser grid than this, one token is too much of a figure to treat as its edge.
+_FINE_GRID = 12
 # Otsu splits even a flat map, so a mask counts as found only if attention inside is this many times that outside.
-FOUND_CONTRAST = 1.15
+FOUND_CONTRAST = 1.4
 # Two maps that correlate more than this light up the same figures.
 ALIKE = 0.4
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
@@ -47,7 +49,21 @@ def token_weights(prompt: Prompt, length: int, subject_only: bool) -> Tensor:
 
 def resize(maps: Tensor, grid: Grid) -> Tensor:
     """(count, height, width) to another size."""
-    return F.interpolate(maps[None].float(), grid, mode="bilinear", antialias=True)[0]
+    shrinks = grid[0] < maps.shape[1] or grid[1] < maps.shape[2]
+    return F.interpolate(maps[None].float(), grid, mode="area" if shrinks else "bilinear")[0]
+
+
+def with_margin(mask: Tensor, grid: Grid) -> Tensor:
+    """Grows a flat boolean mask by a token, which is how unsure its edge is."""
+    if min(grid) < _FINE_GRID:
+        return mask
+    return F.max_pool2d(mask.view(1, *grid).float(), 3, 1, 1).flatten() > 0
+
+
+def without_margin(mask: Tensor, grid: Grid) -> Tensor:
+    """The sure part of a mask, or all of one too thin to have any."""
+    core = ~with_margin(~mask, grid)
+    return core if core.any() else mask
 
 
 def labels_to_mask(labels: Tensor, characters: int) -> Tensor:
@@ -66,6 +82,8 @@ class Regions:
         self.frame = frame
         self._count = len(frame.names)
         self._maps: Tensor | None = None
+        # The early steps expect a character somewhere, so only the last ones show whether it was drawn.
+        self._recent: Tensor | None = None
         self._drawn = frame.masks.cpu() if frame.masks is not None and (frame.masks > 0.5).any() else None
         self._bystanders: list[int] = []
         self._figures: Figures | None = None
@@ -84,9 +102,13 @@ class Regions:
         placed = [row for row, zone in enumerate(self.frame.zones) if zone]
         return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
-    def observe(self, maps: Tensor) -> None:
+    def observe(self, maps: Tensor, unsharpened: Tensor) -> None:
         """Adds one evaluation's (rows, height, width) attention."""
-        maps = self._maps = maps if self._maps is None else self._maps + resize(maps, _grid_of(self._maps))
+        latest = maps if self._maps is None else resize(maps, _grid_of(self._maps))
+        maps = self._maps = latest if self._maps is None else self._maps + latest
+        # Sharpening gives contrast even to a map of nothing, so it is no guide to whether anybody is there.
+        raw = resize(unsharpened, _grid_of(maps))
+        self._recent = raw if self._recent is None else (self._recent + raw) / 2
         if len(maps) == 1:
             return
         alike = (torch.corrcoef(maps.flatten(1)) > ALIKE).fill_diagonal_(False)
@@ -146,8 +168,8 @@ class Regions:
         missing = []
         for row, name in enumerate(self.frame.names):
             inside, faint = labels == row, False
-            if self._drawn is None and self._maps is not None:
-                attention = self._maps[row].flatten()
+            if self._drawn is None and self._recent is not None:
+                attention = self._recent[row].flatten()
                 faint = bool(attention[inside].mean() < FOUND_CONTRAST * attention[labels == BACKGROUND].mean())
             if faint or not inside.any():
                 missing.append(name)

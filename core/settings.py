@@ -63,7 +63,7 @@ class Selection:
     low_keep: float = 0.125
     score: str = SCORES[0]
     schedule: BetaSchedule | None = None
-    cache_megabytes: int = 2048
+    cache_megabytes: int = 4096
 
     def __post_init__(self) -> None:
         node = "FreqTS Selector"

@@ -45,7 +45,7 @@ class Canvas:
         lines = sum(len(paragraph) // 48 + 2 for paragraph in text.split("\n\n"))
         self._place("MarkdownNote", 30 + 16 * lines, title="Read me", inputs=[], outputs=[], widgets_values=[text])
 
-    def add(self, kind: str, title: str | None = None, **inputs: Any) -> Placed:
+    def add(self, kind: str, title: str | None = None, /, **inputs: Any) -> Placed:
         """An input is a widget's value, another node's output, or another node for its first output."""
         definition = self._definitions[kind]
         specs, widgets = input_specs(definition), widget_defaults(definition)

@@ -53,7 +53,8 @@ class Workflow:
         return [node for node in self.document["nodes"] if node["type"] == kind]
 
     def titled(self, title: str) -> Node:
-        return next(node for node in self.document["nodes"] if node.get("title") == title)
+        found: Node = next(node for node in self.document["nodes"] if node.get("title") == title)
+        return found
 
     def values(self, node: Node) -> dict[str, Any]:
         names = widget_defaults(self.definitions[node["type"]])

@@ -6,6 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import comfy.model_management
+import torch
+from torch import Tensor
+
 from ..core.errors import SamecastError
 from ..core.frames import Frame
 from ..core.regions import Grid
@@ -48,6 +52,11 @@ def grid_of(options: Options) -> Grid:
 def layer_of(options: Options) -> tuple[str, int, int]:
     side, index = options["block"]
     return side, index, options["block_index"]
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting, on the devices where that is safe."""
+    return tensor.to(device, non_blocking=comfy.model_management.device_supports_non_blocking(device))
 
 
 def retiled() -> SamecastError:

@@ -51,14 +51,16 @@ def _check_story(guider: Any, book: Book, settings: Settings, count: int) -> Non
             f"Story Prompts: positive holds {len(book.shown)} pages but the latent holds {count}, so connect the "
             "latent that came with it, or choose pages with Pick Pages."
         )
-    pages = len(book.prompts)
+    pages, sharing = len(book.prompts), settings.active_sharing
+    # Under all_to_all the pages that were not picked run in the same call, and need their rows too.
+    sizes = (1, pages) if sharing and sharing.all_to_all else (1, count, pages)
     for branch, entries in guider.conds.items():
         for what, size in (found for entry in entries for found in _batches(entry, branch)):
-            if size not in (1, count, pages):
+            if size not in sizes:
                 raise SamecastError(
                     f"Story Prompts: {size} {what} came with {pages} pages, so give one for all, or one a page."
                 )
-    if not settings.active_sharing:
+    if not sharing:
         return
     story = [entry for entry in guider.conds["positive"] if BOOK in entry]
     if all("area" in entry or entry.get("set_area_to_bounds") for entry in story):
@@ -126,7 +128,7 @@ def why_no_speed(sampler: Any) -> str | None:
 
 
 def why_no_cut(guider: Any, sampler: Any) -> str | None:
-    if "cfg_pp" in sampler_name(sampler) or guider.model_options.get("disable_cfg1_optimization"):
+    if sampler_name(sampler).endswith("_pp") or guider.model_options.get("disable_cfg1_optimization"):
         return "the sampler or another patch needs the unconditional pass"
     if getattr(guider, "uncond_model_patcher", None) is not None:
         return "the negative prompt runs on another model"
@@ -140,4 +142,6 @@ def why_no_subsets(model_options: dict[str, Any]) -> str | None:
     patches = options.get("patches", {})
     if options.get("patches_replace", {}).get("attn1") or any(patches.get(name) for name in _GRID_PATCHES):
         return "another node patches the attention layers and expects every token"
+    if _made_by(model_options.get("sampler_post_cfg_function", []), "PerturbedAttentionGuidance"):
+        return "Perturbed Attention Guidance would magnify its error"
     return None

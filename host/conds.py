@@ -6,7 +6,7 @@ import copy
 import math
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import comfy.sampler_helpers
@@ -33,7 +33,22 @@ class Lane:
     # Whether it is the one entry of its branch that fills the bank.
     writes: bool
     # The prompt's length, if it is the story's, so that the characters' token positions apply.
-    story_length: int | None
+    # It changes with the pages that run together, which must not make it another lane.
+    story_length: int | None = field(compare=False)
+
+
+class _Hinted:
+    """A ControlNet with some pages' hints. An adapter never notices that the number of rows has changed, so we do."""
+
+    def __init__(self, control: Any) -> None:
+        self._control = control
+        self._rows = 0
+
+    def get_control(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if len(x) != self._rows:
+            self._rows = len(x)
+            self._control.cond_hint = self._control.control_input = None
+        return self._control.get_control(x, *args, **kwargs)
 
 
 class Conds:
@@ -53,6 +68,14 @@ class Conds:
     def branch_of(self, entries: list[Entry] | None) -> str | None:
         """Positions in the host's list of conds differ between guiders, so a branch is known by its entries."""
         return self._branches.get(entries[0]["uuid"], "other") if entries else None
+
+    def rewind(self) -> None:
+        """Takes scheduled LoRAs back to the first step. The host only ever moves their keyframes forward."""
+        groups = {entry["hooks"] for own in self._guider.conds.values() for entry in own if entry.get("hooks")}
+        for hooks in groups:
+            hooks.reset()
+        if groups:
+            self._guider.model_patcher.clear_cached_hook_weights()
 
     def hold(self, frame: Frame, picture: Tensor) -> None:
         """Prepares the positive prompt of a reference or finished anchor, at its own size."""
@@ -161,9 +184,8 @@ class Conds:
             own.cond_hint_original, *own.extra_concat_orig = (
                 batch[picked or [0]] for batch, picked in zip(batches, rows, strict=True)
             )
-            own.cond_hint = own.control_input = None
             own.previous_controlnet = previous
-            self._controls[key] = own
+            self._controls[key] = _Hinted(own)
         return self._controls[key]
 
 

@@ -17,11 +17,11 @@ from .call import Call, Options
 from .conds import POSITIVE, Conds, Entry, Lane
 from .job import Job
 from .layers import Layers
+from .placing import Placer, is_placed
 from .pruning import Pruner
 from .selection import Caches, Selector
 from .sharing import Bank
 from .unet import transformer_blocks
-from .placing import Placer, is_placed
 from .watching import Watcher
 
 

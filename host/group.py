@@ -145,8 +145,11 @@ class Group:
                     output[rows[frame]] = prediction
             if frame.lends:
                 lent[frame] = torch.stack(predictions)
+        if bank:
+            job.check_hooks_fired()
         check_finite(lent)
-        self._observe(watcher)
+        if watcher:
+            watcher.report_to(self.regions)
         if caches:
             caches.rank()
         return outputs
@@ -161,6 +164,8 @@ class Group:
             self._look(clear, step, {frame: partial(held.at, level)})
             if frame.page is None:
                 self.regions[frame].settle_polarity()
+        # Those passes, or an earlier group, have been at later steps.
+        self._conds.rewind()
         # With few steps, the first is too large to leave unshared.
         if len(self._job.plan.steps) < FEW_STEPS:
             self._look(request, step, {frame: own for frame, own in inputs.items() if frame.picture is None})
@@ -170,12 +175,8 @@ class Group:
             watched = {frame: own for frame, own in inputs.items() if frame in watcher.frames}
             for _ in Evaluation(self._job, self._conds, request, step, watcher=watcher).run(watched, ()):
                 pass
-            self._observe(watcher)
+            watcher.report_to(self.regions)
 
     def _watcher(self, frames: list[Frame]) -> Watcher | None:
         watched = {frame for frame in frames if frame in self.regions and self.regions[frame].needs_maps}
-        return Watcher(watched, subject_only=self._job.all_to_all) if watched else None
-
-    def _observe(self, watcher: Watcher | None) -> None:
-        for frame, maps in watcher.maps().items() if watcher else ():
-            self.regions[frame].observe(maps)
+        return Watcher(watched, as_published=self._job.all_to_all) if watched else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..core.book import Book
+from ..core.errors import SamecastError
 from ..core.frames import Frame, Lineup
 from ..core.layout import Layout
 from ..core.plan import Plan
@@ -24,6 +25,12 @@ class Job:
     ledger: Ledger = field(default_factory=Ledger)
     regions: dict[Frame, Regions] = field(default_factory=dict)
     hooks_fired: bool = False
+
+    def check_hooks_fired(self) -> None:
+        if not self.hooks_fired:
+            raise SamecastError(
+                "Shared Attention Patch: its hooks never ran, so remove the node that replaces or compiles the model."
+            )
 
     @property
     def all_to_all(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,11 +13,12 @@ from comfy.ldm.modules.attention import optimized_attention
 from torch import Tensor
 
 from ..core.layout import Layout, Stack, StackKey
+from ..kernels.attention import Attend
 from .call import Call, Options, grid_of, layer_of, retiled
+from .placing import Placer
 from .pruning import Pruner, take
 from .selection import Selector
 from .sharing import Bank, Tokens
-from .placing import Placer
 from .watching import Watcher
 
 # Another pack's replacement for the same layer, such as IPAdapter's.
@@ -44,7 +45,7 @@ class Layers:
         self_attention = layout.stacks if self.selector else layout.shared if self.bank else ()
         _replace(replaced, "attn1", self_attention, self._self_attention)
         everywhere = self.placer or (self.selector and replaced.get("attn2"))
-        cross_attention = layout.stacks if everywhere else layout.watched if self.watcher else ()
+        cross_attention = layout.stacks if everywhere else {*layout.watched, layout.shared[-1]} if self.watcher else ()
         _replace(replaced, "attn2", cross_attention, self._cross_attention)
         if replaced:
             options["patches_replace"] = replaced
@@ -101,7 +102,7 @@ class Layers:
                 k, v = grid_k, grid_v
         attend = partial(_attention, options)
         # An owner may hand back its own input, which routing must not write into.
-        plain = attend if owner is None else lambda q, k, v: owner(q, k, v, options).clone()
+        plain: Attend = attend if owner is None else lambda q, k, v: owner(q, k, v, options).clone()
         if not self.bank or layer[0] != "output":
             return plain(q, k, v)
         tokens = Tokens(q, k, v, grid_k, grid_v, grid, slots, self.selector.selected if self.selector else None)
@@ -110,8 +111,11 @@ class Layers:
     def _cross_attention(self, owner: Owner, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
         self.fired = True
         rows, grid, positions = self.call.rows(options, len(q)), grid_of(options), self._positions
-        if self.watcher and positions is None and any(options["block"] == own.key for own in self.layout.watched):
-            self.watcher.watch(rows, q, k, options["n_heads"], grid)
+        if self.watcher and positions is None:
+            if any(options["block"] == own.key for own in self.layout.watched):
+                self.watcher.watch(rows, q, k, options["n_heads"], grid)
+            if layer_of(options) == self.layout.last_block:
+                self.watcher.sharpen(rows, q, grid)
         if owner is None:
             out = _attention(options, q, k, v)
         elif positions is None:
@@ -141,7 +145,7 @@ def _attention(options: Options, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return out
 
 
-def _replace(replaced: Options, name: str, stacks: tuple[Stack, ...], hook: Callable[..., Tensor]) -> None:
+def _replace(replaced: Options, name: str, stacks: Iterable[Stack], hook: Callable[..., Tensor]) -> None:
     for stack in stacks:
         owners = replaced.setdefault(name, {})
         for block in range(stack.depth):

@@ -8,7 +8,8 @@ from typing import Any
 from comfy.patcher_extension import WrappersMP
 
 from ..core.settings import Settings
-from .run import KEY, outer_sample
+from .loop import KEY
+from .run import outer_sample
 from .unet import read_layout
 
 

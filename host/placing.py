@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 
 import torch
-from comfy.ldm.modules.attention import optimized_attention_masked
+from comfy.ldm.modules.attention import attention_pytorch
 from torch import Tensor
 
 from ..core.frames import Frame
 from ..core.regions import Grid, Regions
 from ..core.zones import inside_zones
-from .call import Options, Row
+from .call import Options, Row, upload
 
 # Added to the scores of hidden words. Finite, so that it is safe in fp16 on every backend.
 _HIDDEN = -20.0
@@ -36,10 +36,11 @@ class Placer:
         key = (row, grid, len(k))
         if key not in self._biases:
             bias = self._bias(row, grid)
-            self._biases[key] = bias.repeat(1, len(k) // bias.shape[1]).to(q.device, q.dtype, non_blocking=True)
+            self._biases[key] = upload(bias.repeat(1, len(k) // bias.shape[1]).to(q.dtype), q.device)
         bias = self._biases[key] if selected is None else self._biases[key][selected]
         settings = {"attn_precision": options["attn_precision"], "transformer_options": options}
-        out: Tensor = optimized_attention_masked(q[None], k[None], v[None], options["n_heads"], bias[None], **settings)
+        # Flash and Sage attention take no bias.
+        out: Tensor = attention_pytorch(q[None], k[None], v[None], options["n_heads"], bias[None], **settings)
         return out[0]
 
     def _bias(self, row: Row, grid: Grid) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core.regions import BACKGROUND, Grid
 from ..core.seeds import generator
 from ..kernels.pruning import prune
-from .call import Row
+from .call import Row, upload
 from .sharing import Bank
 
 # Equation 3's sigma, as its source sets it.
@@ -45,9 +45,9 @@ class Pruner:
         noise = NOISE * torch.stack([torch.randn(count, generator=draw) for draw in draws])
         labels = [self._bank.labels(row, grid) if self._bank else None for row in rows]
         if all(own is None for own in labels):
-            return noise.to(device, non_blocking=True), None
+            return upload(noise, device), None
         filled = torch.stack([torch.full((count,), BACKGROUND) if own is None else own for own in labels])
-        return noise.to(device, non_blocking=True), filled.to(device, non_blocking=True)
+        return upload(noise, device), upload(filled, device)
 
 
 def take(tokens: Tensor, positions: Tensor) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import comfy.samplers
@@ -40,25 +42,24 @@ def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> li
     search.check_budget()
 
     progress = comfy.utils.ProgressBar(1000 * (trials + 1))
-    drawn: list[Tensor] = []
+    runs = itertools.count()
 
     def draw(own: Any) -> Tensor:
-        def advance(step: int, _: Tensor, __: Tensor, steps: int) -> None:
-            progress.update_absolute(1000 * runs + 1000 * (step + 1) // steps)
+        before = 1000 * next(runs)
 
-        nonlocal runs
+        def advance(step: int, _: Tensor, __: Tensor, steps: int) -> None:
+            progress.update_absolute(before + 1000 * (step + 1) // steps)
+
         samples: Tensor = sample(own, callback=advance, **inputs).latent["samples"].float()
-        runs += 1
         if not samples.isfinite().all():
             raise SamecastError(f"{_NODE}: the pictures turned to NaN or infinity, so lower cfg or use bf16 or fp32.")
         return samples
 
-    def error_of(schedule: BetaSchedule) -> float:
-        # Drawn on first use, so that a missing optimiser is reported before any sampling.
-        if not drawn:
-            drawn.append(draw(plain))
-        samples = draw(patched(plain, _NODE, selection=replace(selection, schedule=schedule)))
-        return float((samples - drawn[0]).square().mean() / drawn[0].square().mean())
+    # Drawn on first use, so that a missing optimiser is reported before any sampling.
+    exact = cache(lambda: draw(plain))
 
-    runs = 0
+    def error_of(schedule: BetaSchedule) -> float:
+        error = exact() - draw(patched(plain, _NODE, selection=replace(selection, schedule=schedule)))
+        return float(error.square().mean() / exact().square().mean())
+
     return search.run(error_of, trials, inputs["seed"])

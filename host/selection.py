@@ -15,7 +15,7 @@ from ..core.selection import Ranking
 from ..core.settings import Selection
 from ..kernels.frequency import amplitude, spatial_detail
 from ..kernels.pooling import pool, unpool
-from .call import Row
+from .call import Row, upload
 from .conds import POSITIVE, Lane
 from .pruning import take
 
@@ -88,7 +88,7 @@ class Selector:
             chosen = [self._choose(row.frame, stack, grid, self._low_keep) for row in rows]
             if all(own is not None for own in chosen):
                 self.selected, self._own = [own for own in chosen if own is not None], usable
-                self.positions = torch.stack(self.selected).to(tokens.device, non_blocking=True)
+                self.positions = upload(torch.stack(self.selected), tokens.device)
                 return take(tokens, self.positions)
         for (frame, lane), own in zip(rows, tokens, strict=True):
             self._own.append(StackCache(grid, torch.empty_like(own)))

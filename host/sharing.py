@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..core.errors import SamecastError
 from ..core.frames import Frame
-from ..core.regions import BACKGROUND, Grid, Regions
+from ..core.regions import BACKGROUND, Grid, Regions, with_margin, without_margin
 from ..core.report import Ledger
 from ..core.seeds import generator
 from ..core.settings import Settings
 from ..kernels.attention import Attend, KeysValues, appended, routed_
-from .call import Row
+from .call import Row, upload
 from .conds import POSITIVE
 
 # For each character, and for bystanders under None: its queries, and the page's own keys that they still see.
@@ -142,6 +142,9 @@ class Bank:
         if key not in self._worked_out:
             labels = self.labels(row, grid)
             lent = None if labels is None else labels == row.frame.names.index(name)
+            if lent is not None and not self._sharing.all_to_all:
+                # The edge holds some background, which would tint the readers' own.
+                lent = without_margin(lent, grid)
             if lent is not None and self._dropout:
                 draw = generator(row.frame.seed, "dropout", self._step, *grid)
                 lent &= torch.rand(len(lent), generator=draw) >= self._dropout
@@ -167,11 +170,12 @@ class Bank:
         if key not in self._worked_out:
             routes: Routes = {}
             if (labels := self.labels(row, grid)) is not None:
-                background, bystanders = labels == BACKGROUND, labels >= len(row.frame.names)
+                # Any of the figure that its mask missed would teach the rest its own look, so the margin is unseen too.
+                background, bystanders = ~with_margin(labels != BACKGROUND, grid), labels >= len(row.frame.names)
                 regions = [(name, labels == own, background) for own, name in enumerate(row.frame.names)]
                 for name, inside, seen in [*regions, (None, bystanders, background | bystanders)]:
                     if (queries := _positions(inside if selected is None else inside[selected], device)) is not None:
-                        routes[name] = queries, seen.nonzero()[:, 0].to(device, non_blocking=True)
+                        routes[name] = queries, upload(seen.nonzero()[:, 0], device)
             self._worked_out[key] = routes
         found: Routes = self._worked_out[key]
         return found
@@ -183,4 +187,4 @@ class Bank:
 def _positions(chosen: Tensor | None, device: torch.device) -> Tensor | None:
     if chosen is None or not chosen.any():
         return None
-    return chosen.nonzero()[:, 0].to(device, non_blocking=True)
+    return upload(chosen.nonzero()[:, 0], device)

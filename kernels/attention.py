@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
@@ -46,5 +47,15 @@ def subject_attention(q: Tensor, k: Tensor, heads: int, weights: Tensor) -> Tens
     `weights` is (characters, prompt tokens). Scores are taken in fp32, since they can overflow fp16.
     """
     q, k = (rearrange(part.float(), "n (h d) -> h n d", h=heads) for part in (q, k))
-    attention = (q @ (k.mT * q.shape[-1] ** -0.5)).softmax(-1).mean(0)
+    attention = torch.softmax(q @ (k.mT * q.shape[-1] ** -0.5), -1).mean(0)
     return weights @ attention.T
+
+
+def sharpened(maps: Tensor, features: Tensor) -> Tensor:
+    """Scales (characters, tokens) maps by how like each token is to the tokens that its map favours.
+
+    Attention is coarse and spills onto the background. (tokens, width) features of a finer layer know the outline.
+    """
+    unit = F.normalize(features.float() - features.float().mean(0), dim=-1)
+    typical = F.normalize((maps - maps.mean(1, keepdim=True)) @ unit, dim=-1)
+    return maps * (1 + typical @ unit.T) / 2

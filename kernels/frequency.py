@@ -24,5 +24,6 @@ def amplitude(tokens: Tensor) -> Tensor:
 
 def spatial_detail(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
     """A spatial high-pass: each token's distance from the mean of its 3x3 neighbourhood."""
-    planes = tokens.float().T.unflatten(1, grid)
-    return (planes - F.avg_pool2d(planes, 3, 1, 1, count_include_pad=False)).square().sum(0).sqrt().flatten()
+    planes: Tensor = tokens.float().T.unflatten(1, grid)
+    blurred: Tensor = F.avg_pool2d(planes, 3, 1, 1, count_include_pad=False)
+    return (planes - blurred).square().sum(0).sqrt().flatten()

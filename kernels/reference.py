@@ -13,7 +13,7 @@ from torch import Tensor
 
 def _probabilities(q: Tensor, k: Tensor, heads: int, visible: Tensor) -> Tensor:
     q, k = (rearrange(part, "n (h d) -> h n d", h=heads) for part in (q, k))
-    return (q @ k.mT / q.shape[-1] ** 0.5 + visible.to(q.dtype).log()).softmax(-1)
+    return torch.softmax(q @ k.mT / q.shape[-1] ** 0.5 + visible.to(q.dtype).log(), -1)
 
 
 def masked_attention(q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tensor) -> Tensor:
@@ -38,6 +38,13 @@ def routed(q: Tensor, k: Tensor, v: Tensor, heads: int, masks: Tensor, strength:
 def subject_attention(q: Tensor, k: Tensor, heads: int, weights: Tensor) -> Tensor:
     attention = _probabilities(q, k, heads, torch.ones(len(k)))
     return torch.stack([(attention * character).sum(-1).mean(0) for character in weights])
+
+
+def sharpened(maps: Tensor, features: Tensor) -> Tensor:
+    centred = features - features.mean(0)
+    unit = centred / centred.norm(dim=1, keepdim=True)
+    typical = [((own - own.mean())[:, None] * unit).sum(0) for own in maps]
+    return maps * torch.stack([(1 + F.cosine_similarity(unit, own[None])) / 2 for own in typical])
 
 
 def total_similarity(tokens: Tensor) -> Tensor:

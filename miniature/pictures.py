@@ -53,7 +53,8 @@ def draw(figures: list[Figure], ground: str, sky: tuple[float, float, float], ph
         picture[body] = (*colour, 1)
         picture[body & belly, :3] = colorsys.hsv_to_rgb(figure.belly_hue, 1, 1)
         picture[body & eyes, :3] = 0.2 * colour
-    return picture.reshape(SIZE, _SUPERSAMPLE, SIZE, _SUPERSAMPLE, 4).mean((1, 3)).transpose(2, 0, 1)
+    averaged: Plane = picture.reshape(SIZE, _SUPERSAMPLE, SIZE, _SUPERSAMPLE, 4).mean((1, 3))
+    return averaged.transpose(2, 0, 1)
 
 
 def random_picture(rng: np.random.Generator) -> tuple[Plane, str]:

@@ -63,7 +63,7 @@ class Batches:
 def matmul_attention(_: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, heads: int, **__: Any) -> torch.Tensor:
     """On a CPU this trains faster than the fused kernel."""
     q, k, v = (einops.rearrange(part, "b n (h d) -> b h n d", h=heads) for part in (q, k, v))
-    weights = (q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)
+    weights = torch.softmax(q * q.shape[-1] ** -0.5 @ k.mT, -1)
     return einops.rearrange(weights @ v, "b h n d -> b n (h d)")
 
 

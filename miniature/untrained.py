@@ -15,7 +15,7 @@ from .model import MINIATURE_UNET
 
 
 def randomise(module: torch.nn.Module, seed: int = 0) -> None:
-    """Keeps activations near unit size. Large layers repeat one draw, which is far quicker and costs the same to run."""
+    """Keeps activations near unit size. Large layers repeat one draw, which is far quicker to make."""
     pool = torch.randn(2**20 + 7, generator=torch.Generator().manual_seed(seed))
     for index, (name, weight) in enumerate(module.named_parameters()):
         if weight.ndim < 2:

@@ -25,7 +25,7 @@ class AdaptiveCFGSampler(io.ComfyNode):
             node_id="SamecastAdaptiveCFGSampler",
             display_name="Adaptive CFG Sampler",
             category=CATEGORY,
-            description="KSampler with the guidance cut built in. It previews every page, and gives masks and a report.",
+            description="KSampler with the guidance cut, previews of every page, masks and a report.",
             inputs=[*ksampler_inputs(), cutoff_input()],
             outputs=[
                 io.Latent.Output(tooltip="The sampled pages."),

@@ -84,7 +84,9 @@ def write_table(
         [method, *("not measured" if own in missing else interval(found.get(own, ())) for own in columns)]
         for method, found in scores.items()
     ]
-    rows += [[f"{name} (published)", *(found.get(own, "") for own in columns)] for name, found in PUBLISHED.items()]
+    rows += [
+        [f"{name} (published)", *(str(found.get(own, "")) for own in columns)] for name, found in PUBLISHED.items()
+    ]
     devices = sorted({json.loads(path.read_bytes())["device"] for path in output.glob("*/*/run.json")})
     heading = (
         f"Measured: {conditions.checkpoint or 'the miniature, not SDXL'}, {sets} sets, {conditions.size} pixels, "

@@ -7,10 +7,11 @@ import queue
 import re
 import shutil
 import threading
+import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -108,10 +109,9 @@ def graph(client: Client, method: str, prompts: PromptSet, conditions: Condition
 def draw_set(client: Client, method: str, prompts: PromptSet, conditions: Conditions, folder: Path) -> None:
     prompt, saver = graph(client, method, prompts, conditions)
     job, peak = client.queue(prompt), 0
-    pause = threading.Event()
     while not client.get(f"/history/{job}"):
         peak = max(peak, _memory_in_use(client))
-        pause.wait(_POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)
     history = client.wait(job)
     times = {kind: details["timestamp"] / 1000 for kind, details in history["status"]["messages"]}
     record: dict[str, Any] = {
@@ -155,7 +155,7 @@ def draw_all(
             try:
                 if client not in warm:
                     # Loading the checkpoint is no part of any set's time.
-                    client.run(graph(client, method, own, Conditions(**asdict(conditions) | {"steps": 1}))[0])
+                    client.run(graph(client, method, own, replace(conditions, steps=1))[0])
                     warm.add(client)
                 draw_set(client, method, own, conditions, folder_of(output, method, own))
             except requests.RequestException:

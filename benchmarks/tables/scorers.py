@@ -44,7 +44,9 @@ class Pictures:
         """With uniform noise for a background, which differs from page to page."""
         rng = np.random.default_rng(0)
         return [
-            Image.fromarray(np.where(mask[..., None], page, rng.integers(256, size=np.shape(page), dtype=np.uint8)))
+            Image.fromarray(
+                np.where(mask[..., None], np.asarray(page), rng.integers(256, size=(*mask.shape, 3), dtype=np.uint8))
+            )
             for page, mask in zip(self.pages, self.masks.numpy(), strict=True)
         ]
 

@@ -89,7 +89,7 @@ def regions(maps, zones=None, masks=None):
     names = ("Al", "Ed")[: len(maps)]
     prompt = Prompt(77, (CharacterTokens((1,), (), (1,)),) * len(maps))
     own = Regions(Frame("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
-    own.observe(torch.tensor(maps)[:, None].float())
+    own.observe(*[torch.tensor(maps)[:, None].float()] * 2)
     return own
 
 
@@ -103,6 +103,13 @@ def test_alike_maps_are_noticed_unless_zones_part_them():
     placed = regions(maps, ((0, 0.5), (0.5, 1)))
     assert placed.confused() == []
     assert placed.labels((1, 4)).tolist() == [0, BACKGROUND, BACKGROUND, 1]
+
+
+def test_characters_keep_their_figures_while_their_maps_are_alike():
+    own = regions([[9, 9, 0, 0, 8, 8], [8, 8, 0, 0, 9, 9]])
+    first = own.labels((1, 6)).tolist()
+    own.observe(*[torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]] * 2)
+    assert own.labels((1, 6)).tolist() == first == [0, 0, BACKGROUND, BACKGROUND, 1, 1]
 
 
 def test_a_flat_map_found_nobody():

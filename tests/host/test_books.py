@@ -291,3 +291,19 @@ def test_denoise_0_gives_the_latent_back():
     positive, _ = story(1, 256)
     drawn = draw(patch(SHARING), positive, {"samples": drawn_cat()}, denoise=0.0)
     assert torch.equal(drawn.latents, drawn_cat())
+
+
+def test_the_report_names_a_page_whose_mask_found_nobody():
+    # The miniature has never seen a fox, and draws none.
+    drawn = draw(patch(SHARING), *story(["Pip in the sea", "Bo in the sea"], 256, cast_of(Pip="cat", Bo="fox")))
+    assert measures.present(drawn.latents).tolist() == [True, False]
+    assert [line for line in drawn.report.splitlines() if "nobody" in line] == ["Page 2: the mask found nobody for Bo."]
+
+
+def test_a_bystander_keeps_its_own_look_and_stays_out_of_the_mask():
+    lines = ["Pip in the forest", *(f"Pip and a robot in the snow [seed {seed}]" for seed in range(4))]
+    drawn = draw(patch(SHARING), *story(lines, 256))
+    hero = measures.colours(drawn.latents[:1])[0]
+    own, others = (torch.stack([colour_of(drawn, page, label) for page in range(1, 5)]) for label in (0, -1))
+    assert (own - hero).norm(dim=1).median() < NEAR
+    assert (others - hero).norm(dim=1).mean() > 2 * NEAR

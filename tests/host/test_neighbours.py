@@ -4,11 +4,15 @@ import re
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+import comfy.controlnet
+import comfy.hooks
 import comfy.ldm.modules.attention
 import comfy.model_management
 import comfy.samplers
 import comfy.sd
+import comfy.t2i_adapter.adapter
 import comfy_extras.nodes_custom_sampler as custom
+import nodes
 import pytest
 import torch
 from comfy_api.torch_helpers import set_torch_compile_wrapper
@@ -26,10 +30,12 @@ from samecast.tests.support import (
     SPEED,
     assert_differs,
     assert_equal,
+    drawn_cat,
     each_page_alone,
     empty,
     ksampler,
     pick,
+    referenced,
     refused,
     stock,
     story,
@@ -122,6 +128,15 @@ def compiled(model):
     return model
 
 
+def scheduled_lora(conditioning):
+    hooks = comfy.hooks.create_hook_lora(lora_for(miniature()[0]), 2.0, 0.0)
+    keyframes = comfy.hooks.HookKeyframeGroup()
+    for strength, percent in ((1.0, 0.0), (0.0, 0.4)):
+        keyframes.add(comfy.hooks.HookKeyframe(strength, percent, guarantee_steps=0))
+    hooks.set_keyframes_on_hooks(keyframes)
+    return comfy.hooks.set_hooks_for_conditioning(conditioning, hooks)
+
+
 @cache
 def other_miniature():
     return load_model()
@@ -129,6 +144,7 @@ def other_miniature():
 
 CASES = {
     "LoRA": Case(lambda model: comfy.sd.load_lora_for_models(model, None, lora_for(model), 1.0, 0.0)[0]),
+    "Scheduled hook LoRAs": Case(positive=scheduled_lora),
     "ControlNet": Case(positive=controlled),
     "A replaced cross-attention, as IPAdapter's": Case(regional_adapter),
     "PerturbedAttentionGuidance": Case(node("nodes_pag.PerturbedAttentionGuidance", scale=1.0)),
@@ -284,6 +300,48 @@ def test_a_stock_cache_never_gives_a_page_anothers_picture(name):
 def test_refusals(name):
     with refused(*CASES[name].words):
         run(CASES[name], ALL_ON, story())
+
+
+def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_group():
+    positive, latent = story(3, cast=referenced(drawn_cat()))
+    strengths, hooked = [], scheduled_lora(positive)
+
+    def note(executor, *args, **kwargs):
+        strengths.append(hooked[0][1]["hooks"].hooks[0].hook_keyframe.strength)
+        return executor(*args, **kwargs)
+
+    model = patch({**SHARING, "FreqTS": {"cache_megabytes": 1}})
+    model.add_wrapper("diffusion_model", note)
+    ksampler(model, hooked, latent, steps=10, cfg=1.0)
+    assert strengths == ([0.0] + [1.0] * 8 + [0.0] * 12) * 3
+
+
+def test_a_t2i_adapter_keeps_steering_past_the_guidance_cut():
+    network = comfy.t2i_adapter.adapter.Adapter_light(channels=[32] * 4, nums_rb=1, cin=3 * 64)
+    adapter = comfy.controlnet.T2IAdapter(network, 3, 8, "nearest-exact")
+    positive, negative = nodes.ControlNetApplyAdvanced().apply_controlnet(
+        encode("a cat"), encode(""), adapter, torch.ones(2, SMALL, SMALL, 3), 1.0, 0.0, 1.0
+    )
+    seen = set()
+
+    def note(executor, x, t, context, y, control, *args, **kwargs):
+        seen.add((len(x), *{len(own) for own in control["input"] if own is not None}))
+        return executor(x, t, context, y, None, *args, **kwargs)
+
+    model = patch({"AdaptiveCFG": {}})
+    model.add_wrapper("diffusion_model", note)
+    ksampler(model, positive, empty(2), negative, steps=10)
+    assert seen == {(4, 4), (2, 2)}
+
+
+def test_all_to_all_needs_a_mask_for_every_page_picked_or_not():
+    positive, latent = pick(*story(3), "2-3")
+    positive = stock(
+        "ConditioningSetMask", conditioning=positive, mask=torch.ones(2, 8, 8), set_cond_area="default", strength=1.0
+    )
+    assert ksampler(patch(SHARING), positive, latent).isfinite().all()
+    with refused("2 conditioning masks came with 3 pages"):
+        ksampler(patch(with_inputs(SHARING, "SharedAttention", all_to_all=True)), positive, latent)
 
 
 def test_the_report_says_that_compiling_is_off():

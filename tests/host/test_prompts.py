@@ -6,7 +6,7 @@ import torch
 from samecast.core.cast import add_character
 from samecast.core.story import parse_story
 from samecast.host.prompts import _Locator
-from samecast.miniature.studio import cast_of, miniature, write
+from samecast.miniature.studio import cast_of, miniature, run_node, write
 from samecast.tests.support import book_of, refused, stock
 
 pytestmark = pytest.mark.main_path
@@ -62,3 +62,14 @@ def test_unequal_prompts_are_repeated_to_one_length():
 def test_a_prompt_has_a_limit():
     with refused("page 2", "450 tokens", "shorten"):
         write(cast_of(Pip="cat"), ["Pip", "Pip" + " very" * 460])
+
+
+def test_the_other_things_that_a_page_names():
+    positive, _ = run_node(
+        "StoryPrompts",
+        clip=miniature()[1],
+        cast=cast_of(Pip="cat"),
+        style="a sketch",
+        pages="Pip and a tin robot, in the sea",
+    )
+    assert [words(positive, own) for own in book_of(positive).prompts[0].others] == [["tin", "robot"], ["sea"]]

@@ -97,6 +97,8 @@ def test_two_stages():
     )
     with refused("Pick Pages", "page 1", "whole book's sampled latent"):
         two_stages(model, *pick(*book, "3"))
+    with refused("Pick Pages", "whole book's sampled latent"):
+        two_stages(model, *pick(book[0], half, "3"))
 
 
 def test_the_users_own_noise_is_left_alone():

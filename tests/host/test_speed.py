@@ -81,6 +81,16 @@ def test_the_similarity_trigger_is_each_pages_own():
         assert_equal(ksampler(model, *pick(*book, str(page)), steps=20), whole[page - 1 : page])
 
 
+def test_a_neighbour_that_stops_its_guidance_changes_no_page():
+    book = story(["Pip in the snow", *(f"Pip in the sea {page}" + " very" * 80 * (page % 2) for page in range(4))], 256)
+    patches = {**SHARING, "FreqTS": {}, "AdaptiveCFG": {"cutoff_percent": 1.0, "similarity": 0.998}}
+    alone, together = (
+        ksampler(patch(with_inputs(patches, "SharedAttention", anchors=1, pages_at_once=own)), *book, steps=16)
+        for own in (1, 2)
+    )
+    assert_equal(together, alone)
+
+
 @pytest.mark.parametrize(("sampler", "passes"), [("euler", 12), ("heun", 23)])
 def test_the_forecast_skips_its_share_of_steps(sampler, passes):
     model, calls = counted(patch({"StepForecast": {"skip": 0.5}}))

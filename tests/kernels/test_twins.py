@@ -55,6 +55,12 @@ def test_subject_attention(seed, tokens, characters):
     close(attention.subject_attention(*inputs), reference.subject_attention(*inputs))
 
 
+@given(seeds, st.integers(3, 23), st.integers(1, 3))
+def test_sharpened_maps(seed, tokens, characters):
+    maps, features = randn(seed, characters, tokens).abs(), randn(seed + 1, tokens, 7)
+    close(attention.sharpened(maps, features), reference.sharpened(maps, features))
+
+
 @given(seeds, st.integers(2, 300))
 def test_otsu_equals_scikit_image(seed, count):
     # On integers scikit-image gives each value a bin, and so is exact too.

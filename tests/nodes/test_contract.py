@@ -2,9 +2,9 @@
 
 import ast
 import re
-import tomllib
 
 import pytest
+import tomllib
 from comfy_config.config_parser import extract_node_configuration
 
 from samecast.dev.paths import ROOT
