@@ -107,8 +107,8 @@ class Regions:
         latest = maps if self._maps is None else resize(maps, _grid_of(self._maps))
         maps = self._maps = latest if self._maps is None else self._maps + latest
         # Sharpening gives contrast even to a map of nothing, so it is no guide to whether anybody is there.
-        raw = resize(unsharpened, _grid_of(maps))
-        self._recent = raw if self._recent is None else (self._recent + raw) / 2
+        raw = unsharpened[: self._count]
+        self._recent = raw.clone() if self._recent is None else (self._recent + resize(raw, _grid_of(self._recent))) / 2
         if len(maps) == 1:
             return
         alike = (torch.corrcoef(maps.flatten(1)) > ALIKE).fill_diagonal_(False)
@@ -162,14 +162,15 @@ class Regions:
 
     def missing(self) -> list[str]:
         """The characters whose mask found nobody."""
-        labels = self.labels(_grid_of(self._maps) if self._maps is not None else (64, 64))
+        grid = (64, 64) if self._maps is None else _grid_of(self._maps)
+        labels = self.labels(grid)
         if labels is None:
             return []
         missing = []
         for row, name in enumerate(self.frame.names):
             inside, faint = labels == row, False
             if self._drawn is None and self._recent is not None:
-                attention = self._recent[row].flatten()
+                attention = resize(self._recent, grid)[row].flatten()
                 faint = bool(attention[inside].mean() < FOUND_CONTRAST * attention[labels == BACKGROUND].mean())
             if faint or not inside.any():
                 missing.append(name)
