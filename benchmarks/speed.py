@@ -200,8 +200,9 @@ def main() -> None:
     clock = Meter(timed=True)
     # The first call of each shape also builds its kernels.
     clock.story(presets.PLAIN, 1, 1, 256)
+    if options.size != SIDE:
+        measure(f"seconds-{PAGES}-{SIDE}", costs, clock, list(HEADLINE), PAGES, SIDE)
     measure(f"seconds-{PAGES}-{options.size}", costs, clock, timed, PAGES, options.size)
-    measure(f"seconds-{PAGES}-{SIDE}", costs, clock, list(HEADLINE), PAGES, SIDE)
 
     text = "\n\n".join([f"{hardware()}.", *tables(results)])
     (options.output / "tables.md").write_text(text + "\n", "utf-8")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from .book import Book
@@ -34,24 +35,34 @@ class Ledger:
 def write_report(
     book: Book | None, lineup: Lineup, regions: Mapping[Frame, Regions], ledger: Ledger, notes: list[str]
 ) -> str:
-    lines = [_page_line(frame, lineup) for frame in lineup.shown] if book else [f"Pages: {len(lineup.shown)}."]
+    """What needs attention comes first, since a long book's seeds fill the box."""
+    remarks: defaultdict[str, list[Frame]] = defaultdict(list)
+    for frame in sorted(lineup.frames, key=lambda frame: frame.page or 0):
+        for remark in _remarks(book, frame, regions.get(frame), ledger):
+            remarks[remark].append(frame)
+    lines = [str(ledger), *notes, *(f"{_labels(frames)}: {remark}" for remark, frames in remarks.items())]
     for name, pages in lineup.anchors.items():
         if any(name in frame.names for frame in lineup.frames):
             lines.append(f"Anchors for {name}: {_pages(pages)}.")
     for name in book.portraits if book else ():
         if views := sum(frame.page is None and name in frame.names for frame in lineup.frames):
             lines.append(f"References for {name}: {views}.")
-    for frame in lineup.frames:
-        if book and frame.page is not None and frame.row is not None:
-            page = book.story.pages[frame.page]
-            if page.doubt:
-                lines.append(f"{frame.label}: {page.doubt}")
-            if ledger.shared_layers and (places := automatic_places(book.story, page)):
-                tags = " ".join(f"[{name} {place}]" for name, place in places.items())
-                lines.append(f"{frame.label}: masks cannot tell characters of one kind apart, so it ran as {tags}.")
-        if frame in regions:
-            lines += _mask_lines(frame, regions[frame])
-    return "\n".join([*lines, *notes, str(ledger)])
+    return "\n".join([*lines, *(_page_line(frame, lineup) for frame in lineup.shown if book)])
+
+
+def _remarks(book: Book | None, frame: Frame, regions: Regions | None, ledger: Ledger) -> Iterator[str]:
+    if book and frame.page is not None and frame.row is not None:
+        page = book.story.pages[frame.page]
+        if page.doubt:
+            yield page.doubt
+        if ledger.shared_layers and (places := automatic_places(book.story, page)):
+            tags = " ".join(f"[{name} {place}]" for name, place in places.items())
+            yield f"masks cannot tell characters of one kind apart, so it ran as {tags}."
+    if regions:
+        for name in regions.missing():
+            yield f"the mask found nobody for {name}."
+        for first, second in regions.confused():
+            yield f"{first} and {second} were parted by position. If they mix, add [{first} left] [{second} right]."
 
 
 def _page_line(frame: Frame, lineup: Lineup) -> str:
@@ -59,12 +70,11 @@ def _page_line(frame: Frame, lineup: Lineup) -> str:
     return f"{frame.label}: {listed(frame.names or ['nobody'])}, seed {frame.seed}{', anchor' * anchor}."
 
 
-def _mask_lines(frame: Frame, regions: Regions) -> list[str]:
-    lines = [f"{frame.label}: the mask found nobody for {name}." for name in regions.missing()]
-    for first, second in regions.confused():
-        lines.append(f"{frame.label}: masks cannot tell {first} from {second}, so add [{first} left] [{second} right].")
-    return lines
+def _labels(frames: list[Frame]) -> str:
+    pages = {frame.page for frame in frames if frame.page is not None}
+    views = [frame.label for frame in frames if frame.page is None]
+    return ", ".join([*views, _pages(pages).capitalize()] if pages else views)
 
 
-def _pages(indices: list[int]) -> str:
+def _pages(indices: Collection[int]) -> str:
     return f"page{'s' * (len(indices) > 1)} {listed(sorted(index + 1 for index in indices))}"
