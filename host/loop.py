@@ -93,8 +93,10 @@ class Loop:
                 WrappersMP.PREDICT_NOISE, {}
             )
             predictors[KEY] = [group.predict_noise]
-            if stock_cache := options["transformer_options"].get("easycache"):
-                stock_cache.reset()
+            if len(groups) > 1 and (cache := options["transformer_options"].get("easycache")):
+                # A new one, because after its own reset it skips every step.
+                sampling = guider.inner_model.model_sampling
+                options["transformer_options"]["easycache"] = cache.clone().prepare_timesteps(sampling)
             own = [self._start(frame, noise, latent, denoise_mask) for frame in group.live]
             own_noise, own_latent, own_mask = (torch.cat(parts) for parts in zip(*own, strict=True))
             inner = executor

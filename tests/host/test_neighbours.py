@@ -19,6 +19,7 @@ from comfy_api.torch_helpers import set_torch_compile_wrapper
 
 from samecast.dev.paths import ROOT
 from samecast.dev.random_models import lora_for, random_model
+from samecast.miniature import measures
 from samecast.miniature.model import load_model
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch
 from samecast.miniature.untrained import random_controlnet
@@ -292,8 +293,9 @@ def test_a_stock_cache_never_gives_a_page_anothers_picture(name):
     book = story(side=256)
     cached, exact = run(CASES[name], SHARING, book, 30), run(Case(), SHARING, book, 30)
     assert not torch.equal(cached, exact)
-    assert torch.cdist(cached.flatten(1), exact.flatten(1)).argmin(1).tolist() == [0, 1, 2]
-    assert run(CASES[name], ALL_ON, book, 20).isfinite().all()
+    assert measures.psnr(cached, exact) > 18
+    grouped = run(CASES[name], with_inputs(SHARING, "FreqTS", cache_megabytes=1), story(4, 256), 20)
+    assert measures.psnr(grouped[:3], exact) > 15
 
 
 @pytest.mark.parametrize("name", those("refused"))
