@@ -56,7 +56,7 @@ def _compare(drawn: list[Tensor], own: list[Tensor]) -> Found:
     # A missing figure counts as far off as the colours allow.
     distances = torch.cdist(torch.stack(drawn), torch.stack(own)).nan_to_num(3**0.5)
     nearer = bool((distances.diagonal() < distances.fliplr().diagonal()).all())
-    return distances.diagonal().tolist(), [(nearer, bool(torch.dist(*own) > DISTINCT))]
+    return distances.diagonal().tolist(), [(nearer, bool(torch.dist(own[0], own[1]) > DISTINCT))]
 
 
 def _joined(found: list[Found]) -> Found:

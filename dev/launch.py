@@ -19,6 +19,9 @@ def load() -> None:
     import comfy.cli_args
     import torch
 
+    # An older ComfyUI puts comfy/ on the path, where its utils.py would hide this package.
+    importlib.import_module("utils")
+
     comfy.cli_args.args.cpu = not (torch.cuda.is_available() or torch.backends.mps.is_available())
     # What ComfyUI picks on a GPU. Its default on a CPU is slower, and is covered by a test of its own.
     comfy.cli_args.args.use_pytorch_cross_attention = True

@@ -84,7 +84,7 @@ def _make_job(
     adds_noise = bool(noise.any())
     midway = bool(latent.any()) and float(sigmas[0]) < 0.99 * float(sampling.sigma_max)
     lineup = line_up(book, len(latent), seed, settings, retouching=adds_noise and (midway or masked))
-    known: dict[int | None, Tensor] = {**(book.latents or {})} if book else {}
+    known = (book.latents if book else None) or {}
     # A second stage can resume hidden anchors only from where the first stage left the shown pages.
     if not adds_noise and not all(
         frame.page in known and torch.equal(known[frame.page], own)

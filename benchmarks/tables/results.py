@@ -24,10 +24,10 @@ Scores = dict[str, dict[str, list[float]]]
 
 COSTS = ("Seconds", "Peak GB")
 PUBLISHED = {
-    "SDXL": {"DreamSim": 0.3564, "CLIP-I": 0.8705, "CLIP-T": 0.9160, "Seconds": 9.85},
-    "ConsiStory": {"DreamSim": 0.2573, "CLIP-I": 0.9032, "CLIP-T": 0.9236, "Seconds": 12.96},
-    "1Prompt1Story": {"DreamSim": 0.2040, "CLIP-I": 0.9194, "CLIP-T": 0.8901, "Seconds": 20.89},
-    "Kwon et al.": {"DreamSim": 0.2039, "CLIP-I": 0.9244, "CLIP-T": 0.8998, "Seconds": 9.25},
+    "SDXL": {"DreamSim": "0.3564", "CLIP-I": "0.8705", "CLIP-T": "0.9160", "Seconds": "9.85"},
+    "ConsiStory": {"DreamSim": "0.2573", "CLIP-I": "0.9032", "CLIP-T": "0.9236", "Seconds": "12.96"},
+    "1Prompt1Story": {"DreamSim": "0.2040", "CLIP-I": "0.9194", "CLIP-T": "0.8901", "Seconds": "20.89"},
+    "Kwon et al.": {"DreamSim": "0.2039", "CLIP-I": "0.9244", "CLIP-T": "0.8998", "Seconds": "9.25"},
 }
 _THUMBNAIL = (256, 256)
 
@@ -84,9 +84,7 @@ def write_table(
         [method, *("not measured" if own in missing else interval(found.get(own, ())) for own in columns)]
         for method, found in scores.items()
     ]
-    rows += [
-        [f"{name} (published)", *(str(found.get(own, "")) for own in columns)] for name, found in PUBLISHED.items()
-    ]
+    rows += [[f"{name} (published)", *(found.get(own, "") for own in columns)] for name, found in PUBLISHED.items()]
     devices = sorted({json.loads(path.read_bytes())["device"] for path in output.glob("*/*/run.json")})
     heading = (
         f"Measured: {conditions.checkpoint or 'the miniature, not SDXL'}, {sets} sets, {conditions.size} pixels, "

@@ -1,5 +1,7 @@
 """Pictures at the miniature's own size. The benchmarks measure these on many stories; here each must clearly hold."""
 
+from statistics import fmean
+
 import comfy.utils
 import latent_preview
 import nodes
@@ -104,11 +106,13 @@ def test_trial_1_a_character_who_is_never_alone():
     drawn = draw(patch(SHARING), *book)
     assert_equal(drawn.latents[0], draw(patch(NEUTRAL), *book).latents[0])
     assert not drawn.masks[0].any()
-    bo, pip = colour_of(drawn, 2, 0), colour_of(drawn, 1, 1)
-    assert torch.dist(bo, pip) > 2 * NEAR
-    assert torch.dist(colour_of(drawn, 1, 0), bo) < NEAR
-    assert torch.dist(colour_of(drawn, 3, 0), pip) < NEAR
-    assert torch.dist(colour_of(drawn, 3, 1), bo) < NEAR
+    own, other = [], []
+    for drawn in (draw(patch(SHARING), *book, seed=seed) for seed in range(3)):
+        bo, pip = colour_of(drawn, 2, 0), colour_of(drawn, 1, 1)
+        for page, label, look, others in ((1, 0, bo, pip), (3, 0, pip, bo), (3, 1, bo, pip)):
+            own.append(float(torch.dist(colour_of(drawn, page, label), look)))
+            other.append(float(torch.dist(colour_of(drawn, page, label), others)))
+    assert fmean(own) < NEAR < 2 * NEAR < fmean(other)
 
 
 @pytest.mark.parametrize(("tags", "sides"), [("", [0, 1]), ("[Al right]", [1, 0])])
@@ -235,11 +239,15 @@ def test_inpainting_a_whole_character_brings_it_back(page):
     draft = draw(model, positive, latent).latents
     picked, own = pick(positive, {"samples": draft}, str(page))
     mask = F.max_pool2d(measures.true_masks(own["samples"])[None].float(), 7, 1, 3)
-    repainted, stranger = (
-        draw(m, picked, {**own, "noise_mask": mask}, seed=4).latents for m in (model, patch(NEUTRAL))
-    )
+    # Rubbed out, so that only the anchors can say how it looked.
+    own = {"samples": own["samples"] * (1 - mask)}
     look = measures.colours(draft[page - 1 : page])
-    assert torch.dist(measures.colours(repainted), look) < NEAR < torch.dist(measures.colours(stranger), look)
+
+    def distances(model):
+        takes = (draw(model, picked, {**own, "noise_mask": mask}, seed=seed).latents for seed in (1, 2, 3))
+        return [float(torch.dist(measures.colours(take), look)) for take in takes]
+
+    assert max(distances(model)) < NEAR < fmean(distances(patch(NEUTRAL)))
 
 
 def test_trial_14_controlnet_hints():

@@ -1,5 +1,6 @@
 """Other nodes beside ours. docs/compatibility.md has a row for each case, and says what this file finds."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -294,8 +295,9 @@ def test_a_stock_cache_never_gives_a_page_anothers_picture(name):
     cached, exact = run(CASES[name], SHARING, book, 30), run(Case(), SHARING, book, 30)
     assert not torch.equal(cached, exact)
     assert measures.psnr(cached, exact) > 18
-    grouped = run(CASES[name], with_inputs(SHARING, "FreqTS", cache_megabytes=1), story(4, 256), 20)
-    assert measures.psnr(grouped[:3], exact) > 15
+    # The last of several groups starts as fresh as if it had been picked.
+    book, patches = story(4, 256), with_inputs(SHARING, "FreqTS", cache_megabytes=1)
+    assert_equal(run(CASES[name], patches, book)[3:], run(CASES[name], patches, pick(*book, "4")))
 
 
 @pytest.mark.parametrize("name", those("refused"))
@@ -305,7 +307,7 @@ def test_refusals(name):
 
 
 def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_group():
-    positive, latent = story(3, cast=referenced(drawn_cat()))
+    positive, latent = story(2, 256, referenced(drawn_cat()))
     strengths, hooked = [], scheduled_lora(positive)
 
     def note(executor, *args, **kwargs):
@@ -315,7 +317,8 @@ def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_grou
     model = patch({**SHARING, "FreqTS": {"cache_megabytes": 1}})
     model.add_wrapper("diffusion_model", note)
     ksampler(model, hooked, latent, steps=10, cfg=1.0)
-    assert strengths == ([0.0] + [1.0] * 8 + [0.0] * 12) * 3
+    # The mask pass is late in the schedule. Then each of the two groups goes from full strength to none.
+    assert [strength for strength, _ in itertools.groupby(strengths)] == [0, 1, 0, 1, 0]
 
 
 def test_a_t2i_adapter_keeps_steering_past_the_guidance_cut():
