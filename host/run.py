@@ -87,7 +87,7 @@ def _make_job(
     known = (book.latents if book else None) or {}
     # A second stage can resume hidden anchors only from where the first stage left the shown pages.
     if not adds_noise and not all(
-        frame.page in known and torch.equal(known[frame.page], own)
+        frame.page in known and torch.equal(known[frame.page or 0], own)
         for frame, own in zip(lineup.shown, latent.split(1), strict=True)
     ):
         known = {}
