@@ -108,6 +108,8 @@ class Evaluation:
         self.job.hooks_fired |= layers.fired
         if self.bank:
             self.bank.forget_indices()
+        if self.watcher:
+            self.watcher.report_to(self.job.regions)
 
         selection = None if low_keep is None or not self.caches else (self.caches.settings.high_share, low_keep)
         self.job.ledger.rows += len(lanes) * len(frames)

@@ -148,8 +148,6 @@ class Group:
         if bank:
             job.check_hooks_fired()
         check_finite(lent)
-        if watcher:
-            watcher.report_to(self.regions)
         if caches:
             caches.rank()
         return outputs
@@ -175,7 +173,6 @@ class Group:
             watched = {frame: own for frame, own in inputs.items() if frame in watcher.frames}
             for _ in Evaluation(self._job, self._conds, request, step, watcher=watcher).run(watched, ()):
                 pass
-            watcher.report_to(self.regions)
 
     def _watcher(self, frames: list[Frame]) -> Watcher | None:
         watched = {frame for frame in frames if frame in self.regions and self.regions[frame].needs_maps}

@@ -13,7 +13,7 @@ from .call import Row, upload
 
 
 class Watcher:
-    """Sums one evaluation's attention maps on the device, for the frames whose masks need them."""
+    """Sums each call's attention maps on the device, for the frames whose masks need them."""
 
     def __init__(self, frames: Collection[Frame], as_published: bool) -> None:
         self.frames = frames
@@ -47,6 +47,8 @@ class Watcher:
         return row.frame in self.frames and bool(row.lane.story_length) and row.lane.writes
 
     def report_to(self, regions: Mapping[Frame, Regions]) -> None:
-        """Done between evaluations, since it waits for the device."""
+        """Done between calls, since it waits for the device. Nothing stays there, however many pages there are."""
         for frame, total in self._sums.items():
             regions[frame].observe(self._sharp.get(frame, total).cpu(), total.cpu())
+        for own in (self._weights, self._sums, self._sharp):
+            own.clear()
