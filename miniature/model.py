@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,8 @@ import comfy.supported_models_base
 import comfy.utils
 import torch
 
-from .pictures import GROUNDS, KINDS
+from .pictures import GROUNDS, KINDS, OUTFITS, POSES
 
-WEIGHTS = Path(__file__).with_name("weights.safetensors")
 CONTEXT = 64
 POOLED = 8
 VOCABULARY = 49408
@@ -45,6 +45,28 @@ MINIATURE_UNET: dict[str, Any] = {
 }
 
 
+@dataclass(frozen=True)
+class Miniature:
+    """One trained model. Its seed sets its first weights and the pictures that it sees."""
+
+    name: str
+    posed: bool
+    seed: int
+
+    @property
+    def weights(self) -> Path:
+        return Path(__file__).with_name(f"{self.name}.safetensors")
+
+    @property
+    def unet(self) -> dict[str, Any]:
+        # Narrower, which keeps all the weights under 25 MB.
+        return MINIATURE_UNET | {"channel_mult": [1, 2, 3]} if self.posed else MINIATURE_UNET
+
+
+PLAIN = Miniature("plain", posed=False, seed=0)
+MINIATURES = {own.name: own for own in (PLAIN, Miniature("tuning", True, 1), Miniature("held_out", True, 2))}
+
+
 def to_latent(picture: torch.Tensor) -> torch.Tensor:
     return (2 * picture - 1) * AMPLITUDE
 
@@ -65,9 +87,9 @@ class _LatentFormat(comfy.latent_formats.LatentFormat):
         self.latent_rgb_factors = (torch.eye(4, 3) / AMPLITUDE).tolist()
 
 
-def untrained_model(dtype: torch.dtype = torch.float32) -> comfy.model_base.SDXL:
+def untrained_model(dtype: torch.dtype = torch.float32, which: Miniature = PLAIN) -> comfy.model_base.SDXL:
     """The network with uninitialised weights."""
-    config = comfy.supported_models.SDXL(MINIATURE_UNET)
+    config = comfy.supported_models.SDXL(which.unet)
     config.unet_config["num_head_channels"] = 32
     config.latent_format = _LatentFormat()
     config.custom_operations = _Operations
@@ -75,9 +97,9 @@ def untrained_model(dtype: torch.dtype = torch.float32) -> comfy.model_base.SDXL
     return comfy.model_base.SDXL(config, model_type=comfy.model_base.ModelType.V_PREDICTION)
 
 
-def load_model(dtype: torch.dtype = torch.float32, weights: Path = WEIGHTS) -> comfy.model_patcher.ModelPatcher:
-    model = untrained_model(dtype)
-    model.diffusion_model.load_state_dict(comfy.utils.load_torch_file(str(weights)))
+def load_model(dtype: torch.dtype = torch.float32, which: Miniature = PLAIN) -> comfy.model_patcher.ModelPatcher:
+    model = untrained_model(dtype, which)
+    model.diffusion_model.load_state_dict(comfy.utils.load_torch_file(str(which.weights)))
     return comfy.model_patcher.ModelPatcher(
         model, comfy.model_management.get_torch_device(), comfy.model_management.unet_offload_device()
     )
@@ -86,12 +108,12 @@ def load_model(dtype: torch.dtype = torch.float32, weights: Path = WEIGHTS) -> c
 class TextEncoder(torch.nn.Module):
     """A fixed random vector for each token. Padding is zero, and words that the pictures never show are faint."""
 
-    def __init__(self, dtype: torch.dtype = torch.float32, **_: Any) -> None:
+    def __init__(self, dtype: torch.dtype = torch.float32, posed: bool = False, **_: Any) -> None:
         super().__init__()
         self.dtypes = {dtype}
         table = torch.randn(VOCABULARY, CONTEXT, generator=torch.Generator().manual_seed(0))
         loudness = torch.full((VOCABULARY, 1), 0.2)
-        words = " ".join([*KINDS, *GROUNDS, "two", "and"])
+        words = " ".join([*KINDS, *GROUNDS, "two", "and", *([*POSES, *OUTFITS] if posed else [])])
         loudness[comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer(words)["input_ids"]] = 1
         loudness[0] = 0
         self.table = torch.nn.Parameter(table * loudness, requires_grad=False)
@@ -108,5 +130,7 @@ class TextEncoder(torch.nn.Module):
         return vectors[None], torch.zeros(1, POOLED)
 
 
-def load_clip() -> comfy.sd.CLIP:
-    return comfy.sd.CLIP(comfy.supported_models_base.ClipTarget(comfy.sdxl_clip.SDXLTokenizer, TextEncoder))
+def load_clip(which: Miniature = PLAIN) -> comfy.sd.CLIP:
+    target = comfy.supported_models_base.ClipTarget(comfy.sdxl_clip.SDXLTokenizer, TextEncoder)
+    target.params["posed"] = which.posed
+    return comfy.sd.CLIP(target)

@@ -2,13 +2,14 @@
 
 A picture is four planes of 32x32 from 0 to 1: red, green, blue and the characters' true mask. A prompt names the
 kinds and the ground. It never names a character's colours or the sky's tint, so only sharing can carry those from
-one page to another.
+one page to another. The posed pictures add a pose and an outfit, which the prompt names, and a pattern and the outfit's
+colour, which it does not.
 """
 
 from __future__ import annotations
 
 import colorsys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,12 @@ GROUNDS = {
     "city": (0.25, 0.24, 0.27),
 }
 
+# Quarter turns from upright.
+POSES = {"": 0, "lying": 1, "falling": 2}
+# The top and bottom of a band across a figure that spans -1 to 1.
+OUTFITS = {"": (0.0, 0.0), "scarf": (-0.05, 0.3), "boots": (0.5, 1.1)}
+PATTERNS = ("belly", "stripes", "spots")
+
 _SUPERSAMPLE = 2
 _Y, _X = (np.mgrid[: SIZE * _SUPERSAMPLE, : SIZE * _SUPERSAMPLE] + 0.5) / _SUPERSAMPLE
 
@@ -40,6 +47,10 @@ class Figure:
     x: float
     y: float
     radius: float
+    pose: str = ""
+    outfit: str = ""
+    outfit_hue: float = 0.0
+    pattern: str = PATTERNS[0]
 
 
 def draw(figures: list[Figure], ground: str, sky: tuple[float, float, float], phase: float = 0.0) -> Plane:
@@ -48,16 +59,23 @@ def draw(figures: list[Figure], ground: str, sky: tuple[float, float, float], ph
     picture[..., :3] = sky
     picture[_horizon(ground, _X + phase) < _Y, :3] = GROUNDS[ground]
     for figure in figures:
-        body, belly, eyes = _parts(figure.kind, (_X - figure.x) / figure.radius, (_Y - figure.y) / figure.radius)
+        x, y = (_X - figure.x) / figure.radius, (_Y - figure.y) / figure.radius
+        for _ in range(POSES[figure.pose]):
+            x, y = y, -x
+        body, belly, eyes = _parts(figure.kind, x, y)
+        stripes, spots = np.abs(np.abs(x) - 0.38) < 0.13, np.hypot(np.abs(x) - 0.4, np.abs(y - 0.1) - 0.42) < 0.24
+        marks = {"belly": belly, "stripes": stripes, "spots": spots}[figure.pattern]
+        top, bottom = OUTFITS[figure.outfit]
         colour = np.array(colorsys.hsv_to_rgb(figure.body_hue, 1, 1))
         picture[body] = (*colour, 1)
-        picture[body & belly, :3] = colorsys.hsv_to_rgb(figure.belly_hue, 1, 1)
+        picture[body & marks, :3] = colorsys.hsv_to_rgb(figure.belly_hue, 1, 1)
+        picture[body & (top < y) & (y < bottom), :3] = colorsys.hsv_to_rgb(figure.outfit_hue, 1, 0.55)
         picture[body & eyes, :3] = 0.2 * colour
     averaged: Plane = picture.reshape(SIZE, _SUPERSAMPLE, SIZE, _SUPERSAMPLE, 4).mean((1, 3))
     return averaged.transpose(2, 0, 1)
 
 
-def random_picture(rng: np.random.Generator) -> tuple[Plane, str]:
+def random_picture(rng: np.random.Generator, posed: bool = False) -> tuple[Plane, str]:
     """Returns a picture and its prompt. Identical twins are what teach self-attention to copy a look."""
     ground = str(rng.choice(list(GROUNDS)))
     first, second = (str(kind) for kind in rng.choice(KINDS, 2, replace=False))
@@ -76,8 +94,25 @@ def random_picture(rng: np.random.Generator) -> tuple[Plane, str]:
             for kind, hues, left in zip((first, second), (look, other_look), halves, strict=True)
         ]
         who = f"two {first}" if case == "twins" and rng.random() < 0.5 else f"a {first} and a {second}"
+    if posed and figures:
+        figures, who = _dressed(rng, figures, who)
     sky = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.1, 0.35), rng.uniform(0.65, 0.95))
     return draw(figures, ground, sky, rng.uniform(0, SIZE)), f"{who} in the {ground}"
+
+
+def _dressed(rng: np.random.Generator, figures: list[Figure], who: str) -> tuple[list[Figure], str]:
+    """The text encoder knows no word order, so a pose or an outfit is that of every figure in the picture."""
+    pose, outfit = (str(rng.choice(list(names), p=[0.5, 0.25, 0.25])) for names in (POSES, OUTFITS))
+    # By body hue, so that twins stay identical. Marks differ clearly from the body, or no pattern could be seen.
+    looks = {
+        figure.body_hue: ((figure.body_hue + rng.uniform(0.25, 0.75)) % 1, rng.random(), str(rng.choice(PATTERNS)))
+        for figure in figures
+    }
+    dressed = []
+    for figure in figures:
+        marks, clothes, pattern = looks[figure.body_hue]
+        dressed.append(replace(figure, belly_hue=marks, pose=pose, outfit=outfit, outfit_hue=clothes, pattern=pattern))
+    return dressed, " ".join(filter(None, [who, outfit and f"with {outfit}", pose]))
 
 
 def _placed(rng: np.random.Generator, kind: str, hues: Plane, left: int, right: int, radius: float) -> Figure:

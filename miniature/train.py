@@ -1,4 +1,4 @@
-"""Trains the miniature, or resumes its training. Training never uses shared attention."""
+"""Trains a miniature, or resumes its training. Training never uses shared attention."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from .model import VOCABULARY, WEIGHTS, TextEncoder, to_latent, untrained_model
+from .model import MINIATURES, PLAIN, VOCABULARY, Miniature, TextEncoder, to_latent, untrained_model
 from .pictures import random_picture
 
 BATCH = 24
@@ -21,10 +21,12 @@ RATE = 2e-3
 WARM_UP = 40
 SAVE_EVERY = 100
 EMPTY_PROMPTS = 0.12
+# Each miniature draws its batches from its own run of seeds.
+SEEDS_APART = 1_000_000
 
 
-def initialise(unet: torch.nn.Module) -> None:
-    torch.manual_seed(0)
+def initialise(unet: torch.nn.Module, seed: int) -> None:
+    torch.manual_seed(seed)
     for name, module in unet.named_modules():
         if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
             torch.nn.init.kaiming_uniform_(module.weight, a=5**0.5)
@@ -43,13 +45,14 @@ def initialise(unet: torch.nn.Module) -> None:
 class Batches:
     """Each step's pictures and encoded prompts, the same whether or not training was resumed."""
 
-    def __init__(self) -> None:
-        self.table = TextEncoder().table
+    def __init__(self, posed: bool) -> None:
+        self.posed = posed
+        self.table = TextEncoder(posed=posed).table
         self.tokenizer = comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer
 
-    def __call__(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        rng = np.random.default_rng(step)
-        pictures, prompts = zip(*(random_picture(rng) for _ in range(BATCH)), strict=True)
+    def __call__(self, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+        rng = np.random.default_rng(seed)
+        pictures, prompts = zip(*(random_picture(rng, self.posed) for _ in range(BATCH)), strict=True)
         tokens = torch.zeros(BATCH, 77, dtype=torch.long)
         for row, prompt in zip(tokens, prompts, strict=True):
             empty = rng.random() < EMPTY_PROMPTS
@@ -60,6 +63,28 @@ class Batches:
         return to_latent(torch.from_numpy(np.stack(pictures)).float()), self.table[tokens]
 
 
+class Muon(torch.optim.Optimizer):
+    """Steps along the orthogonalised momentum. PyTorch's works in bf16, which takes ten times as long on some CPUs."""
+
+    def __init__(self, weights: list[torch.nn.Parameter]) -> None:
+        super().__init__(weights, {"lr": RATE})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight)).lerp_(weight.grad, 0.05)
+            update = weight.grad.lerp(momentum, 0.95).flatten(1)
+            tall = len(update) > update.shape[1]
+            wide = (update.T if tall else update) / update.norm().clamp_min(1e-7)
+            for _ in range(5):
+                gram = wide @ wide.T
+                wide = 3.4445 * wide + (2.0315 * gram @ gram - 4.775 * gram) @ wide
+            # Scaled to the size of Adam's steps, so that one rate serves both.
+            scale = 0.2 * wide.shape[1] ** 0.5
+            weight.sub_((wide.T if tall else wide).reshape_as(weight), alpha=group["lr"] * scale)
+
+
 def matmul_attention(_: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, heads: int, **__: Any) -> torch.Tensor:
     """On a CPU this trains faster than the fused kernel."""
     q, k, v = (einops.rearrange(part, "b n (h d) -> b h n d", h=heads) for part in (q, k, v))
@@ -67,14 +92,15 @@ def matmul_attention(_: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, 
     return einops.rearrange(weights @ v, "b h n d -> b n (h d)")
 
 
-def loss_at(model: Any, step: int, latents: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(step)
+def loss_at(model: Any, seed: int, latents: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
     # Skewed towards noise, where looks and layout are decided.
     timesteps = (999.99 * ((torch.arange(BATCH) + torch.rand(BATCH, generator=generator)) / BATCH) ** 0.6).long()
     sigma = model.model_sampling.sigmas[timesteps].view(-1, 1, 1, 1)
     noise = torch.randn(latents.shape, generator=generator)
     scale = (1 + sigma**2).rsqrt()
-    with torch.autocast("cpu", torch.bfloat16):
+    # A CPU that has to emulate bf16 is many times slower in it.
+    with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu.get_capabilities().get("avx512_bf16", False)):
         velocity = model.diffusion_model(
             (latents + sigma * noise) * scale,
             timesteps.float(),
@@ -85,15 +111,13 @@ def loss_at(model: Any, step: int, latents: torch.Tensor, context: torch.Tensor)
     return torch.nn.functional.mse_loss(velocity.float(), (noise - sigma * latents) * scale)
 
 
-def train(steps: int, checkpoint: Path) -> None:
-    model = untrained_model()
+def train(which: Miniature, steps: int, checkpoint: Path) -> None:
+    model = untrained_model(which=which)
     unet = model.diffusion_model
-    initialise(unet)
+    initialise(unet, which.seed)
     learning = [weight for weight in unet.parameters() if weight.requires_grad]
-    # Muon takes matrices only, so it gets flat views of the kernels.
-    matrices = {weight: weight.detach().flatten(1) for weight in learning if weight.ndim > 1}
     optimisers = [
-        torch.optim.Muon(list(matrices.values()), weight_decay=0.0, adjust_lr_fn="match_rms_adamw"),
+        Muon([weight for weight in learning if weight.ndim > 1]),
         torch.optim.Adam([weight for weight in learning if weight.ndim == 1]),
     ]
     done = 0
@@ -104,14 +128,13 @@ def train(steps: int, checkpoint: Path) -> None:
         for optimiser, state in zip(optimisers, saved["optimisers"], strict=True):
             optimiser.load_state_dict(state)
 
-    batches, losses, started = Batches(), [], time.monotonic()
+    batches, losses, started = Batches(which.posed), [], time.monotonic()
     for step in range(done, steps):
-        loss = loss_at(model, step, *batches(step))
+        seed = which.seed * SEEDS_APART + step
+        loss = loss_at(model, seed, *batches(seed))
         unet.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(learning, 1.0)
-        for weight, flat in matrices.items():
-            flat.grad = None if weight.grad is None else weight.grad.flatten(1)
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / WARM_UP, 1 - step / steps)
             optimiser.step()
@@ -123,12 +146,13 @@ def train(steps: int, checkpoint: Path) -> None:
             partial.replace(checkpoint)
             print(f"step {step + 1}: loss {np.mean(losses):.4f}, {time.monotonic() - started:.0f} s", flush=True)
             losses.clear()
-    safetensors.torch.save_file({name: weight.half() for name, weight in unet.state_dict().items()}, WEIGHTS)
+    safetensors.torch.save_file({name: weight.half() for name, weight in unet.state_dict().items()}, which.weights)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="run.py train", description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="where to save progress, and resume from")
     parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--miniature", choices=MINIATURES, default=PLAIN.name)
     arguments = parser.parse_args()
-    train(arguments.steps, arguments.checkpoint)
+    train(MINIATURES[arguments.miniature], arguments.steps, arguments.checkpoint)
