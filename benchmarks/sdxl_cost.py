@@ -20,11 +20,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..core.plan import Circumstances, make_plan
-from ..core.regions import Regions
+from ..core.masks.regions import Regions
+from ..core.speed.steps import Circumstances, make_plan
 from ..dev.presets import Preset
 from ..dev.random_models import random_model
-from ..host.patch import settings_of
+from ..host.sampling.patch import settings_of
 from ..miniature.studio import SAMPLING, cast_of, draw, encode, patch, write
 from .harness import PeakMemory
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from .frames import Frame
-from .plan import Plan
+from .sharing.lineup import Frame
+from .speed.steps import Plan
 
 
 class Guidance:

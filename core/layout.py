@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from .selection import selected_count
+from .speed.selection import selected_count
 
 Size = tuple[int, int]
 # The host's name for a stack: ("output", 3).

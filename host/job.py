@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..core.book import Book
+from ..core.book.book import Book
 from ..core.errors import SamecastError
-from ..core.frames import Frame, Lineup
 from ..core.layout import Layout
-from ..core.plan import Plan
-from ..core.regions import Regions
-from ..core.report import Ledger
-from ..core.settings import Settings
+from ..core.masks.regions import Regions
+from ..core.output.report import Ledger
+from ..core.sharing.lineup import Frame, Lineup
+from ..core.sharing.settings import Settings
+from ..core.speed.steps import Plan
 
 
 @dataclass

@@ -14,12 +14,12 @@ import torch
 from comfy.patcher_extension import WrappersMP, add_wrapper_with_key
 from torch import Tensor
 
-from ..core.frames import Frame, in_groups
-from .call import Options
-from .group import Group
+from ..core.sharing.lineup import Frame, in_groups
 from .job import Job
-from .noise import Draw, seeded_noise, with_own_noise
-from .progress import Progress
+from .sampling.group import Group
+from .sampling.noise import Draw, seeded_noise, with_own_noise
+from .sampling.progress import Progress
+from .steps.batch import Options
 
 KEY = "samecast"
 # What a mask is taken to cover, when reserving memory for the bank.

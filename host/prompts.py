@@ -12,11 +12,11 @@ import comfy.utils
 import torch
 
 from ..core import limits
-from ..core.book import Book, CharacterTokens, Portrait, Prompt
+from ..core.book.book import Book, CharacterTokens, Portrait, Prompt
 from ..core.errors import SamecastError
-from ..core.mentions import Appearance
-from ..core.story import Story
-from ..core.text import Span
+from ..core.story.mentions import Appearance
+from ..core.story.story import Story
+from ..core.story.text import Span
 
 Conditioning = list[list[Any]]
 

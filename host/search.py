@@ -12,14 +12,14 @@ import comfy.utils
 from torch import Tensor
 
 from ..core.errors import SamecastError
-from ..core.plan import Circumstances
-from ..core.schedule import BetaSchedule
-from ..core.search import Search, Trial
-from ..core.settings import Selection
-from .checks import why_no_speed, why_no_subsets
-from .patch import patched, settings_of
-from .sampling import sample
-from .unet import read_layout
+from ..core.sharing.settings import Selection
+from ..core.speed.schedule import BetaSchedule
+from ..core.speed.search import Search, Trial
+from ..core.speed.steps import Circumstances
+from .compat.refusals import why_no_speed, why_no_subsets
+from .families.unet import read_layout
+from .sampling.ksampler import sample
+from .sampling.patch import patched, settings_of
 
 _NODE = "FreqTS Search"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..core.cast import Cast
+from ..core.story.cast import Cast
 from ..nodes import NODES
 from .model import load_clip, load_model
 

@@ -7,8 +7,8 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.settings import MOST_ANCHORS, MOST_AT_ONCE, Masking, Sharing
-from ..host.patch import patched
+from ..core.sharing.settings import MOST_ANCHORS, MOST_AT_ONCE, Masking, Sharing
+from ..host.sampling.patch import patched
 from .inputs import CATEGORY, as_mask_batch, model_input, model_output, share_input
 
 

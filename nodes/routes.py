@@ -10,12 +10,12 @@ from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 from server import PromptServer
 
-from ..core.cast import Cast, add_character
 from ..core.errors import SamecastError
-from ..core.outline import outline
-from ..core.pins import Pin, write_pins
-from ..core.settings import Sharing
-from ..core.story import Mistake, Story, read_story
+from ..core.output.pins import Pin, write_pins
+from ..core.sharing.settings import Sharing
+from ..core.story.cast import Cast, add_character
+from ..core.story.outline import outline
+from ..core.story.story import Mistake, Story, read_story
 
 
 class _Character(BaseModel):

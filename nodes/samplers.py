@@ -7,11 +7,11 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..core.errors import check_range
-from ..core.pins import pins_of
-from ..core.plot import plot_search
-from ..core.sheet import to_tensor
-from ..host.patch import patched
-from ..host.sampling import sample
+from ..core.output.pins import pins_of
+from ..core.output.plot import plot_search
+from ..core.output.sheet import to_tensor
+from ..host.sampling.ksampler import sample
+from ..host.sampling.patch import patched
 from ..host.search import search_schedule
 from .inputs import CATEGORY, SPEED_CATEGORY, cutoff_input, ksampler_inputs, share_input
 

@@ -9,9 +9,9 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..core import limits
-from ..core.book import Book
+from ..core.book.book import Book
 from ..core.errors import SamecastError, check_range
-from ..core.sheet import Panel, draw_sheet, to_tensor
+from ..core.output.sheet import Panel, draw_sheet, to_tensor
 from ..host.prompts import Conditioning, book_in
 from .inputs import CATEGORY, as_mask_batch
 

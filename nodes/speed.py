@@ -6,9 +6,9 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..core.schedule import parse_schedule
-from ..core.settings import MOST_PRUNED, MOST_SKIPPED, SCORES, Forecasting, Pruning, Selection
-from ..host.patch import patched
+from ..core.sharing.settings import MOST_PRUNED, MOST_SKIPPED, SCORES, Forecasting, Pruning, Selection
+from ..core.speed.schedule import parse_schedule
+from ..host.sampling.patch import patched
 from .inputs import SPEED_CATEGORY, cutoff_input, model_input, model_output, share_input
 
 

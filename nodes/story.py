@@ -9,10 +9,10 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.cast import Cast, add_character
 from ..core.errors import SamecastError, check_range
-from ..core.ranges import parse_pages
-from ..core.story import parse_story
+from ..core.story.cast import Cast, add_character
+from ..core.story.ranges import parse_pages
+from ..core.story.story import parse_story
 from ..host.prompts import Conditioning, book_in, encode_story, show_pages
 from .inputs import CATEGORY, as_mask_batch
 

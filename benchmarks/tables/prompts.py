@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from ...core.cast import add_character
 from ...core.errors import SamecastError
+from ...core.story.cast import add_character
 from ...miniature.pictures import KINDS
 from ...miniature.studio import miniature, run_node
 from ..harness import STORIES, grounds_of

@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from ...core.sheet import Panel, draw_sheet, to_tensor
+from ...core.output.sheet import Panel, draw_sheet, to_tensor
 from ..harness import table
 from .prompts import PromptSet
 from .runner import Conditions, folder_of, unaccelerated

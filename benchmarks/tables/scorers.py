@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ...core.sheet import to_tensor
+from ...core.output.sheet import to_tensor
 from ...miniature import measures
 from ...miniature.vae import load_vae
 

@@ -3,13 +3,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samecast.core.anchors import choose_anchors, running_order
-from samecast.core.book import CharacterTokens, Prompt
-from samecast.core.frames import Frame
-from samecast.core.plan import Circumstances, make_plan, real_steps
-from samecast.core.regions import BACKGROUND, Regions, labels_to_mask, mask_to_labels
-from samecast.core.selection import Ranking
-from samecast.core.settings import Forecasting, Masking, Pruning, Selection, Settings, Sharing
+from samecast.core.book.book import CharacterTokens, Prompt
+from samecast.core.masks.regions import BACKGROUND, Regions, labels_to_mask, mask_to_labels
+from samecast.core.sharing.lineup import Frame
+from samecast.core.sharing.settings import Forecasting, Masking, Pruning, Selection, Settings, Sharing
+from samecast.core.speed.selection import Ranking
+from samecast.core.speed.steps import Circumstances, make_plan, real_steps
+from samecast.core.story.anchors import choose_anchors, running_order
 from samecast.tests.support import refused
 
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samecast.core.errors import SamecastError
-from samecast.core.ranges import parse_pages
-from samecast.core.schedule import BetaSchedule, parse_schedule
+from samecast.core.speed.schedule import BetaSchedule, parse_schedule
+from samecast.core.story.ranges import parse_pages
 from samecast.tests.support import refused
 
 

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samecast.core import limits
-from samecast.core.cast import add_character
+from samecast.core.book.zones import automatic_places, zones_of
 from samecast.core.errors import SamecastError
-from samecast.core.story import parse_story, read_story
-from samecast.core.zones import automatic_places, zones_of
+from samecast.core.story.cast import add_character
+from samecast.core.story.story import parse_story, read_story
 from samecast.tests.support import refused
 
 FOX, BEAR = "a small fox with a green scarf", "a tall bear in a red coat"

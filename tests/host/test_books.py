@@ -9,10 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from samecast.core.cast import add_character
-from samecast.core.regions import mask_to_labels
+from samecast.core.masks.regions import mask_to_labels
+from samecast.core.story.cast import add_character
 from samecast.dev.presets import PAPER_SHARING
-from samecast.host.sampling import contact_sheet
+from samecast.host.sampling.ksampler import contact_sheet
 from samecast.miniature import measures, pictures
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch, write
 from samecast.miniature.untrained import random_controlnet

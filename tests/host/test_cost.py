@@ -7,7 +7,7 @@ from samecast.benchmarks.harness import PeakMemory
 from samecast.benchmarks.sdxl_cost import Meter
 from samecast.dev import presets
 from samecast.dev.random_models import random_model
-from samecast.host.unet import read_layout
+from samecast.host.families.unet import read_layout
 from samecast.miniature.studio import SHARING
 
 

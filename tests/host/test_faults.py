@@ -7,7 +7,8 @@ import comfy.model_management
 import pytest
 import torch
 
-from samecast.host import selection, sharing
+from samecast.host.features import freqts as selection
+from samecast.host.features import sharing
 from samecast.miniature.studio import draw, encode, miniature, patch
 from samecast.tests.support import ALL_ON, ENOUGH_STEPS, empty, ksampler, story
 

@@ -3,8 +3,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from samecast.core.cast import add_character
-from samecast.core.story import parse_story
+from samecast.core.story.cast import add_character
+from samecast.core.story.story import parse_story
 from samecast.host.prompts import _Locator
 from samecast.miniature.studio import cast_of, miniature, run_node, write
 from samecast.tests.support import book_of, refused, stock

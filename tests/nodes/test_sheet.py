@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import ImageColor, ImageFont
 
-from samecast.core import lettering, sheet
+from samecast.core.output import lettering, sheet
 from samecast.miniature.studio import cast_of, run_node, write
 from samecast.tests.support import pick, refused
 

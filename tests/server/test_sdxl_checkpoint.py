@@ -9,7 +9,7 @@ from samecast.dev.paths import WORKFLOWS
 from samecast.dev.random_models import lora_for, random_model, write_thin_checkpoint
 from samecast.dev.server import running_server
 from samecast.dev.workflow import Workflow
-from samecast.host.unet import read_layout
+from samecast.host.families.unet import read_layout
 from samecast.tests.support import assert_differs
 
 

@@ -1,0 +1,1 @@
+"""An encoded story, and the pictures that it asks for."""

@@ -1,0 +1,1 @@
+"""From attention maps to each character's part of a picture."""

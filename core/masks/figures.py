@@ -1,0 +1,78 @@
+"""Parting figures by where they stand, for as long as their attention maps cannot.
+
+Looks are decided in the noisy steps, when the words `fox` and `bear` both still light up both animals.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...kernels.otsu import otsu
+
+# A peak is a figure if it is at least this share of the largest.
+_FIGURE_SHARE = 0.3
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A centre, in the maps' tokens, for each of some rows of the maps. A row keeps its figure from step to step."""
+
+    rows: list[int]
+    centres: Tensor
+
+    def followed(self, maps: Tensor) -> Figures:
+        """Moved by k-means to where the figures now are."""
+        points, weights = _foreground(maps[self.rows])
+        centres = self.centres
+        for _ in range(_ROUNDS if len(points) else 0):
+            members = weights * (torch.cdist(points, centres).argmin(1) == torch.arange(len(centres))[:, None])
+            mass = members.sum(1, keepdim=True)
+            centres = torch.where(mass > 0, members @ points / mass, centres)
+        return Figures(self.rows, centres)
+
+    def owners(self, source: tuple[int, int], grid: tuple[int, int]) -> Tensor:
+        """For each token of `grid`, the row whose centre is nearest. `source` is the maps' grid."""
+        axes = ((torch.arange(size) + 0.5) * scale / size - 0.5 for size, scale in zip(grid, source, strict=True))
+        return torch.tensor(self.rows)[torch.cdist(torch.cartesian_prod(*axes), self.centres).argmin(1)].view(grid)
+
+
+def part(maps: Tensor, rows: list[int]) -> Figures | None:
+    """Finds a figure for each of these rows of the (rows, height, width) maps."""
+    from scipy.optimize import linear_sum_assignment
+
+    points, _ = _foreground(maps[rows])
+    if len(points) < len(rows):
+        return None
+    # k-means starts from figures side by side, which is how they most often stand.
+    across = points[points[:, 1].argsort(stable=True)]
+    found = Figures(rows, torch.stack([own.mean(0) for own in across.tensor_split(len(rows))])).followed(maps)
+    members = (torch.cdist(points, found.centres).argmin(1) == torch.arange(len(rows))[:, None]).float()
+    attention = maps[rows][:, points[:, 0].long(), points[:, 1].long()]
+    fits = (attention / attention.mean(1, keepdim=True)) @ members.T / members.sum(1).clamp_min(1)
+    return Figures(rows, found.centres[linear_sum_assignment(fits.nan_to_num().numpy(), maximize=True)[1]])
+
+
+def count_peaks(maps: Tensor) -> int:
+    """How many separate figures the maps show between them."""
+    from scipy import ndimage
+
+    total = scaled(maps).sum(0)
+    peaks = otsu(total.flatten()).view_as(total)
+    peaks[peaks.clone()] = otsu(total[peaks])
+    sizes = torch.from_numpy(ndimage.label(peaks.numpy(), [[1] * 3] * 3)[0])[peaks].bincount(minlength=1)
+    return int((sizes > _FIGURE_SHARE * sizes.max()).sum())
+
+
+def scaled(maps: Tensor) -> Tensor:
+    """Each to a peak of 1, since some words draw far more attention than others."""
+    return maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)
+
+
+def _foreground(maps: Tensor) -> tuple[Tensor, Tensor]:
+    total = scaled(maps).sum(0)
+    foreground = otsu(total.flatten()).view_as(total)
+    return foreground.nonzero().float(), total[foreground]

@@ -1,0 +1,1 @@
+"""Who reads whom, and in what order they run."""

@@ -1,0 +1,73 @@
+"""Step Forecast: predictions for skipped steps, extrapolated from the last real ones and made good at the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ...kernels.extrapolation import extrapolate
+
+# What is extrapolated is the velocity, against the noise's angle, as in EDM's preconditioning with this sigma_data.
+# Both stay bounded from the first step to the last, which the denoised picture's slope does not.
+_SIGMA_DATA = 0.5
+# A straight line. A parabola gains little on a smooth run, and loses more where a mask changes.
+_POINTS = 2
+
+
+class Forecast:
+    """One branch's predictions. All of it is linear and row by row, so it commutes with CFG and keeps pages apart."""
+
+    def __init__(self, sigmas: Sequence[float]) -> None:
+        self._sigmas = sigmas
+        # One point a step: a second-order sampler's lie too close together to extrapolate from.
+        self._real: dict[int, tuple[float, Tensor]] = {}
+        self._skipped: set[int] = set()
+
+    def predict(self, step: int, sigma: float, x: Tensor) -> Tensor:
+        self._skipped.add(step)
+        angle = _angle(sigma)
+        return math.cos(angle) ** 2 * x + math.sin(angle) * self._velocity(list(self._real)[-_POINTS:], angle)
+
+    def learn(self, step: int, sigma: float, x: Tensor, denoised: Tensor) -> Tensor:
+        """Takes a real prediction, and returns it with what makes up for the forecasts just before it."""
+        angle = _angle(sigma)
+        self._real[step] = angle, (denoised - math.cos(angle) ** 2 * x) / math.sin(angle)
+        for old in list(self._real)[: -_POINTS - 1]:
+            del self._real[old]
+        known = list(self._real)
+        self._skipped = {own for own in self._skipped if len(known) > 1 and known[-2] < own < step}
+        if not self._sigmas[step + 1]:
+            return denoised
+        # A skipped step now lies between real ones, so its error can be estimated. A sampler carries each step's
+        # prediction into the latent in proportion to its rise in 1 / sigma.
+        for skipped in sorted(self._skipped):
+            at = _angle(self._sigmas[skipped])
+            error = self._velocity(known, at) - self._velocity(known[:-1], at)
+            denoised = denoised + self._rise(skipped) / self._rise(step) * math.sin(at) * error
+        return denoised
+
+    def _velocity(self, steps: list[int], angle: float) -> Tensor:
+        points = dict(self._real[step] for step in steps)
+        return extrapolate(list(points), list(points.values()), angle)
+
+    def _rise(self, step: int) -> float:
+        return 1 / self._sigmas[step + 1] - 1 / self._sigmas[step]
+
+
+class Hold:
+    """For samplers that add fresh noise, which no trend foresees. Holding the last picture makes one longer step."""
+
+    _denoised: Tensor
+
+    def predict(self, step: int, sigma: float, x: Tensor) -> Tensor:
+        return self._denoised.clone()
+
+    def learn(self, step: int, sigma: float, x: Tensor, denoised: Tensor) -> Tensor:
+        self._denoised = denoised.clone()
+        return denoised
+
+
+def _angle(sigma: float) -> float:
+    return math.atan(sigma / _SIGMA_DATA)

@@ -1,0 +1,93 @@
+"""Characters."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from .. import limits
+from ..errors import SamecastError
+from .text import Span, find_words, plain, refuse_random_choice, same_word
+
+
+@dataclass(frozen=True)
+class Character:
+    name: str
+    description: str
+    subject: str
+    subject_spans: tuple[Span, ...]
+    # Latents, (views, channels, height, width), and their masks, (1 or views, height, width).
+    reference: Tensor | None = field(default=None, compare=False)
+    reference_mask: Tensor | None = field(default=None, compare=False)
+
+
+Cast = tuple[Character, ...]
+
+
+def add_character(
+    cast: Cast,
+    name: str,
+    description: str,
+    subject: str,
+    reference: Tensor | None = None,
+    reference_mask: Tensor | None = None,
+) -> Cast:
+    if len(name) > limits.NAME_CHARACTERS:
+        raise SamecastError(f"Character: the name is too long, so keep it to {limits.NAME_CHARACTERS} characters.")
+    name = plain(name)
+    if not any(letter.isalnum() for letter in name) or re.search(r"[\[\]]", name):
+        raise SamecastError("Character: the name needs letters and no square brackets, so type one such as Pip.")
+    where = f"Character {name}"
+    if any(same_word(other.name, name) for other in cast):
+        raise SamecastError(f"{where}: the cast already has a character of that name, so rename one of them.")
+    if len(cast) >= limits.CAST:
+        raise SamecastError(f"{where}: a cast holds at most {limits.CAST} characters, so split the story.")
+    if max(len(description), len(subject)) > limits.DESCRIPTION_CHARACTERS:
+        raise SamecastError(
+            f"{where}: the description or subject is too long, so keep it to {limits.DESCRIPTION_CHARACTERS} "
+            "characters."
+        )
+    # A description goes into the middle of a sentence.
+    description, subject = plain(description).rstrip(" .,"), plain(subject).strip(' .,"')
+    if not description:
+        raise SamecastError(f"{where}: the description is empty, so type one such as 'a small fox with a scarf'.")
+    refuse_random_choice(description, f"{where}: the description")
+    if not subject:
+        raise SamecastError(f"{where}: the subject is empty, so type the description's word for what it is.")
+    spans = _subject_spans(description, subject)
+    if not spans:
+        raise SamecastError(
+            f"{where}: the subject '{subject}' is not in the description, so use the description's own word for "
+            "what it is."
+        )
+    _check_reference(where, reference, reference_mask)
+    return (*cast, Character(name, description, subject, spans, reference, reference_mask))
+
+
+def _subject_spans(description: str, subject: str) -> tuple[Span, ...]:
+    """The subject as one phrase or, failing that, word by word. A plural will do."""
+    for phrases in ([subject], subject.split()):
+        found = [next(find_words(description, re.escape(phrase) + "(?:e?s)?"), None) for phrase in phrases]
+        if all(found):
+            return tuple(span for span in found if span)
+    return ()
+
+
+def _check_reference(where: str, reference: Tensor | None, mask: Tensor | None) -> None:
+    if reference is None:
+        if mask is not None:
+            raise SamecastError(f"{where}: reference_mask has no reference, so connect the picture's VAE Encode too.")
+        return
+    views = len(reference)
+    if reference.ndim != 4:
+        raise SamecastError(f"{where}: the reference is not a still picture, so encode it with the checkpoint's VAE.")
+    if views > limits.REFERENCE_VIEWS:
+        raise SamecastError(f"{where}: the reference has {views} views, so keep at most {limits.REFERENCE_VIEWS}.")
+    if not reference.isfinite().all():
+        raise SamecastError(f"{where}: the reference holds NaN or infinity, so encode it again with a working VAE.")
+    if not reference.any():
+        raise SamecastError(f"{where}: the reference is an empty latent, so connect a picture through VAE Encode.")
+    if mask is not None and len(mask) not in (1, views):
+        raise SamecastError(f"{where}: {len(mask)} masks came with {views} views, so give one mask, or one a view.")

@@ -1,0 +1,34 @@
+"""Page ranges, as a print dialogue takes them."""
+
+from __future__ import annotations
+
+import re
+
+from .. import limits
+from ..errors import SamecastError
+from .text import plain
+
+_RANGE = re.compile(r"(\d{1,9})(?:(-)(\d{1,9})?)?")
+_EXAMPLE = "write pages like 17, or 1-12, or 2, 5"
+
+
+def parse_pages(text: str, count: int) -> tuple[int, ...]:
+    """The page numbers that `text` picks from 1 to `count`, in the book's order. `7-` runs to the end."""
+    if len(text) > 8 * limits.PAGES:
+        raise SamecastError(f"Pick Pages: the list of pages is too long, so {_EXAMPLE}.")
+    parts = re.findall(r"[^,;\u3001 ]+", re.sub(r" ?- ?", "-", plain(text)))
+    if not parts:
+        raise SamecastError(f"Pick Pages: no pages are picked, so {_EXAMPLE}.")
+    picked: set[int] = set()
+    for part in parts:
+        match = _RANGE.fullmatch(part)
+        if not match:
+            raise SamecastError(f"Pick Pages: '{part}' is not a page or a range, so {_EXAMPLE}.")
+        first = int(match[1])
+        last = int(match[3] or max(count, first)) if match[2] else first
+        if first > last:
+            raise SamecastError(f"Pick Pages: {part} runs backwards, so write {last}-{first}.")
+        if first < 1 or last > count:
+            raise SamecastError(f"Pick Pages: {part} lies outside the story, so pick from 1 to {count}.")
+        picked.update(range(first, last + 1))
+    return tuple(sorted(picked))

@@ -1,0 +1,74 @@
+"""Text as people type and paste it: cleaning it, and finding words in it."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from ..errors import SamecastError
+
+Span = tuple[int, int]
+
+# Byte-order marks, zero-width spaces, soft hyphens, direction marks and control codes.
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u02bc\xb4", "'")
+    | dict.fromkeys("\u201c\u201d\u201e", '"')
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
+)
+# Korean has spaces, but its particles are written against the name.
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+_RANDOM_CHOICE = re.compile(r"(?<!\\)\{[^{}|]*\|[^{}]*\}")
+
+
+def tidy(text: str) -> str:
+    """The text on one line, as it looks: composed accents, single spaces and nothing invisible."""
+    visible = _SURROGATE.sub("", _INVISIBLE.sub("", " ".join(text.split())))
+    return unicodedata.normalize("NFC", " ".join(visible.split()))
+
+
+def plain(text: str) -> str:
+    """`tidy`, with typographic quotes, dashes and wide forms as a keyboard types them."""
+    return tidy(unicodedata.normalize("NFKC", tidy(text).translate(_TYPOGRAPHY)))
+
+
+def same_word(first: str, second: str) -> bool:
+    return first.casefold() == second.casefold()
+
+
+def find_words(text: str, pattern: str) -> Iterator[Span]:
+    """Where the regular expression `pattern` stands as whole words, in any letter case."""
+    for match in re.finditer(f"(?=({pattern}))", text, re.IGNORECASE):
+        start, end = match.span(1)
+        if not _joined(text, start) and not _joined(text, end):
+            yield start, end
+
+
+def _joined(text: str, gap: int) -> bool:
+    return 0 < gap < len(text) and _spells_a_word(text[gap - 1]) and _spells_a_word(text[gap])
+
+
+def _spells_a_word(letter: str) -> bool:
+    in_word = letter == "_" or unicodedata.category(letter)[0] in "LMN"
+    return in_word and not unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS)
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.66) -> str | None:
+    """The known word that `word` is likely a misspelling of."""
+    by_fold = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(word.casefold(), by_fold, 1, cutoff)
+    return by_fold[matches[0]] if matches else None
+
+
+def refuse_random_choice(text: str, where: str) -> None:
+    if choice := _RANDOM_CHOICE.search(text):
+        raise SamecastError(f"{where} offers a random choice, {choice[0]}, so keep just one of its options.")
+
+
+def listed(items: Iterable[object], joint: str = "and") -> str:
+    """`a, b and c`."""
+    *others, last = (str(item) for item in items)
+    return f"{', '.join(others)} {joint} {last}" if others else last

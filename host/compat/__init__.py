@@ -1,0 +1,1 @@
+"""Living with other nodes: what is refused, turned off or adapted."""

@@ -1,0 +1,147 @@
+"""What a run refuses before sampling, and what makes a speed node back off."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.book.book import Book
+from ...core.errors import SamecastError
+from ...core.sharing.lineup import Lineup
+from ...core.sharing.settings import Settings
+from ..prompts import BOOK
+
+# These size their steps, or draw their noise, from the whole batch.
+_BATCH_SAMPLERS = {"dpm_adaptive_function": "dpm_adaptive", "sample_lcm_upscale": "SamplerLCMUpscale"}
+_GRID_PATCHES = ("attn1_patch", "attn2_patch", "attn2_output_patch", "middle_patch")
+
+
+def sampler_name(sampler: Any) -> str:
+    return str(getattr(getattr(sampler, "sampler_function", None), "__name__", ""))
+
+
+def check_inputs(guider: Any, book: Book | None, settings: Settings, count: int) -> None:
+    positive = guider.conds.get("positive", [])
+    if book:
+        _check_story(guider, book, settings, count)
+        return
+    if settings.masking and settings.masking.masks is None:
+        raise SamecastError(
+            "Subject Mask: the sampler's positive is not a story, so connect Story Prompts to it, or give Subject "
+            "Mask your own masks."
+        )
+    if settings.active_sharing:
+        for entry in positive:
+            if (prompts := len(entry["cross_attn"])) not in (1, count):
+                raise SamecastError(
+                    f"Shared Attention Patch: {prompts} prompts came with {count} latents, so set the latent's "
+                    f"batch_size to {prompts}."
+                )
+        if all("area" in entry for entry in positive):
+            raise SamecastError(
+                "Shared Attention Patch: every prompt is confined to an area, so combine them with one for the "
+                "whole page."
+            )
+
+
+def _check_story(guider: Any, book: Book, settings: Settings, count: int) -> None:
+    if count != len(book.shown):
+        raise SamecastError(
+            f"Story Prompts: positive holds {len(book.shown)} pages but the latent holds {count}, so connect the "
+            "latent that came with it, or choose pages with Pick Pages."
+        )
+    pages, sharing = len(book.prompts), settings.active_sharing
+    # Under all_to_all the pages that were not picked run in the same call, and need their rows too.
+    sizes = (1, pages) if sharing and sharing.all_to_all else (1, count, pages)
+    for branch, entries in guider.conds.items():
+        for what, size in (found for entry in entries for found in _batches(entry, branch)):
+            if size not in sizes:
+                raise SamecastError(
+                    f"Story Prompts: {size} {what} came with {pages} pages, so give one for all, or one a page."
+                )
+    if not sharing:
+        return
+    story = [entry for entry in guider.conds["positive"] if BOOK in entry]
+    if all("area" in entry or entry.get("set_area_to_bounds") for entry in story):
+        raise SamecastError(
+            "Shared Attention Patch: the story is confined to an area, so leave it the whole page and place "
+            "characters with tags such as [Pip left]."
+        )
+    for character in book.story.cast:
+        if character.reference is None:
+            continue
+        if character.reference.shape[1] != guider.model_patcher.get_model_object("latent_format").latent_channels:
+            raise SamecastError(
+                f"Character {character.name}: the reference is another model's latent, so encode it with this "
+                "checkpoint's VAE."
+            )
+        if character.reference_mask is not None and not settings.masking:
+            raise SamecastError(f"Character {character.name}: reference_mask needs masks, so add a Subject Mask node.")
+
+
+def _batches(entry: dict[str, Any], branch: str) -> Iterator[tuple[str, int]]:
+    if entry.get("cross_attn") is not None:
+        yield f"{branch} prompts", len(entry["cross_attn"])
+    if "mask" in entry and entry["mask"].ndim > 2:
+        yield "conditioning masks", len(entry["mask"])
+    control = entry.get("control")
+    while control is not None:
+        yield "ControlNet hints", len(control.cond_hint_original)
+        control = control.previous_controlnet
+
+
+def check_neighbours(guider: Any, sampler: Any, lineup: Lineup, story: bool, splits: bool, hooks: bool) -> None:
+    """Refuses other nodes that cannot work with pages run apart (`splits`) or with our layer hooks (`hooks`)."""
+    options = guider.model_options
+    if "context_handler" in options:
+        raise SamecastError("Samecast: Context Windows divides the batch as Samecast does, so remove it.")
+    if hooks and guider.model_patcher.get_additional_models_with_key("multigpu"):
+        raise SamecastError(
+            "Samecast: a page must run on the same device as its anchors, so remove the multi-GPU node and give "
+            "each GPU its own pages with Pick Pages."
+        )
+    if splits and _made_by(options.get("sampler_post_cfg_function", []), "SelfAttentionGuidance"):
+        raise SamecastError(
+            "Samecast: Self-Attention Guidance remembers only the last page that ran, so use Perturbed Attention "
+            "Guidance in its place."
+        )
+    if not story or len(lineup.frames) == 1:
+        return
+    if type(guider).__name__ == "Guider_PerpNeg" or _made_by([options.get("sampler_cfg_function")], "PerpNeg"):
+        raise SamecastError("Samecast: Perp-Neg mixes all pages into one projection, so use another guider.")
+    if name := _BATCH_SAMPLERS.get(sampler_name(sampler)):
+        raise SamecastError(f"Samecast: with {name} each page depends on all the others, so choose another sampler.")
+
+
+def _made_by(functions: list[Any], node: str) -> bool:
+    return any(getattr(function, "__qualname__", "").startswith(f"{node}.") for function in functions)
+
+
+def why_no_speed(sampler: Any) -> str | None:
+    name = sampler_name(sampler)
+    if "lcm" in name:
+        return "the LCM sampler takes few, large steps"
+    if name in ("dpm_fast_function", "dpm_adaptive_function"):
+        return "this sampler does not follow the sigmas"
+    return None
+
+
+def why_no_cut(guider: Any, sampler: Any) -> str | None:
+    if sampler_name(sampler).endswith("_pp") or guider.model_options.get("disable_cfg1_optimization"):
+        return "the sampler or another patch needs the unconditional pass"
+    if getattr(guider, "uncond_model_patcher", None) is not None:
+        return "the negative prompt runs on another model"
+    if all(math.isclose(getattr(guider, scale, 1.0), 1.0) for scale in ("cfg", "cfg1", "cfg2")):
+        return "at cfg 1 there is no unconditional pass to save"
+    return None
+
+
+def why_no_subsets(model_options: dict[str, Any]) -> str | None:
+    options = model_options["transformer_options"]
+    patches = options.get("patches", {})
+    if options.get("patches_replace", {}).get("attn1") or any(patches.get(name) for name in _GRID_PATCHES):
+        return "another node patches the attention layers and expects every token"
+    if _made_by(model_options.get("sampler_post_cfg_function", []), "PerturbedAttentionGuidance"):
+        return "Perturbed Attention Guidance would magnify its error"
+    return None

@@ -1,0 +1,1 @@
+"""A run, from the host's sampler down to each batch."""

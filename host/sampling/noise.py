@@ -1,0 +1,65 @@
+"""Noise for each page alone, equal to what the stock sampler draws for one picture at that page's seed."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import comfy.sample
+import comfy.samplers
+import torch
+from comfy.k_diffusion.sampling import BrownianTreeNoiseSampler, default_noise_sampler
+from torch import Tensor
+
+from ...core import limits
+from ..compat.refusals import sampler_name
+
+# A seed, the size of the batch that the stock sampler would draw with it, and the rows of that draw which are wanted.
+Draw = tuple[int, int, list[int]]
+
+
+def is_stock_noise(noise: Tensor, seed: int) -> bool:
+    return torch.equal(noise.cpu(), comfy.sample.prepare_noise(noise, seed))
+
+
+def seeded_noise(like: Tensor, seed: int, rows: int = 1) -> Tensor:
+    """The host's draw, without reseeding torch's global generator."""
+    generator = torch.Generator().manual_seed(seed & limits.SEED)
+    return torch.randn(rows, *like.shape[1:], generator=generator).to(like)
+
+
+def is_stochastic(sampler: Any) -> bool:
+    if getattr(sampler, "extra_options", {}).get("eta") == 0:
+        return False
+    return re.search("ancestral|sde|ddpm|lcm|seeds|sa_solver", sampler_name(sampler)) is not None
+
+
+def with_own_noise(sampler: Any, draws: Sequence[Draw]) -> Any:
+    """A sampler like this one whose ancestral, SDE and inpainting noise comes from `draws`."""
+    if not isinstance(sampler, comfy.samplers.KSAMPLER):
+        return sampler
+    function, name = sampler.sampler_function, sampler_name(sampler)
+
+    def sample(model: Any, x: Tensor, sigmas: Tensor, **options: Any) -> Any:
+        if sampler.inpaint_options.get("random"):
+            model.noise = torch.cat([seeded_noise(x, seed + 1, size)[rows] for seed, size, rows in draws])
+        if "noise_sampler" in inspect.signature(function).parameters and not options.get("noise_sampler"):
+            parts = [(_stock_noise_sampler(name, x, sigmas, seed, size), rows) for seed, size, rows in draws]
+            options["noise_sampler"] = lambda *levels: torch.cat([draw(*levels)[rows] for draw, rows in parts])
+        return function(model, x, sigmas, **options)
+
+    sample.__name__ = name
+    return comfy.samplers.KSAMPLER(sample, sampler.extra_options, sampler.inpaint_options)
+
+
+def _stock_noise_sampler(name: str, x: Tensor, sigmas: Tensor, seed: int, size: int) -> Callable[..., Tensor]:
+    like = x[:1].expand(size, *x.shape[1:])
+    draw: Callable[..., Tensor]
+    if re.match(r"sample_dpmpp_.*sde", name) and len(sigmas) > 1:
+        draw = BrownianTreeNoiseSampler(like, sigmas[sigmas > 0].min(), sigmas.max(), seed, cpu="gpu" not in name)
+    else:
+        # The host adds one on the CPU, which must not overflow.
+        draw = default_noise_sampler(like, seed=min(seed, limits.SEED - 1))
+    return draw

@@ -1,0 +1,1 @@
+"""What a feature sees of a step, and how it takes part."""
