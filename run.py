@@ -30,6 +30,8 @@ COMMANDS = {
     "consistency": "benchmarks.consistency",
     "books": "benchmarks.books",
     "speed": "benchmarks.speed",
+    "timing": "benchmarks.timing",
+    "tally": "benchmarks.tally",
     "tables": "benchmarks.tables.command",
 }
 

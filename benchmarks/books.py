@@ -172,9 +172,10 @@ def main() -> None:
         f"\nA picked page's largest difference from the book's: {max(in_parallel(picked_difference, range(4))):.1g}\n"
     )
     torch.set_num_threads(1)
-    long_book(1)
-    runs = {pages: long_book(pages) for pages in (5, 50, 100)}
+    long_book(5)
+    runs = {pages: long_book(pages) for pages in (20, 100, 200)}
     ratios = [
-        [pages, *(f"{own / five:.2f}x" for own, five in zip(run, runs[5], strict=True))] for pages, run in runs.items()
+        [pages, *(f"{own / first:.2f}x" for own, first in zip(run, runs[20], strict=True))]
+        for pages, run in runs.items()
     ]
     print(table(["Pages", "Time", "Peak working memory"], ratios))

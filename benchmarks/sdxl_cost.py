@@ -1,4 +1,4 @@
-"""What a story costs on the real 2.6B SDXL UNet, from sampled steps.
+"""A story's FLOPs on the real 2.6B SDXL UNet, from sampled steps.
 
 A run's steps fall into a few kinds: guided or not, whole or partial, forecast, or the first, which has no masks yet.
 The real nodes and sampler run the first step of each kind, and each is weighted by how often it comes.
@@ -7,12 +7,12 @@ The real nodes and sampler run the first step of each kind, and each is weighted
 from __future__ import annotations
 
 import contextlib
-import time
+import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import comfy.model_management
 import comfy.samplers
 import torch
 from torch import Tensor
@@ -21,24 +21,20 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from ..core.masks.regions import Regions
-from ..core.speed.steps import Circumstances, make_plan
+from ..core.speed.forecast import Forecasting
 from ..dev.presets import Preset
 from ..dev.random_models import random_model
-from ..host.sampling.patch import settings_of
-from ..miniature.studio import SAMPLING, cast_of, draw, encode, patch, write
-from .harness import PeakMemory
+from ..host.features.forecast import StepForecast
+from ..host.features.freqts import FreqTS
+from ..host.features.sharing import SharedAttention
+from ..host.features.watching import Watching
+from ..host.sampling.memory import MOST_UNASKED
+from ..host.sampling.patch import features_of, patched
+from ..miniature.studio import SAMPLING, as_ordinary, cast_of, draw, encode, patch, write
 
 # Random weights attend to nothing in particular, so each mask is cut to this share of its page.
 MASK_SHARE = 0.3
 _CONTEXT, _POOLED = 2048, 1280
-
-
-@dataclass(frozen=True)
-class Cost:
-    """FLOPs or seconds, and peak bytes beside the weights."""
-
-    amount: float
-    peak: int = 0
 
 
 class _MetaCounter(TorchDispatchMode):
@@ -71,7 +67,7 @@ class _MetaCounter(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def _fixed_masks() -> Iterator[None]:
+def fixed_masks() -> Iterator[None]:
     """Maps are still computed, and paid for, but a fixed one is what gets thresholded."""
     observe = Regions.observe
 
@@ -98,76 +94,67 @@ def _widened(conditioning: Any) -> Any:
     return [[prompts.repeat(1, 1, _CONTEXT // prompts.shape[2]), {**values, "pooled_output": pooled}]]
 
 
+def sdxl_story(pages: int, side: int, story: bool) -> tuple[Any, Any, Any]:
+    """A positive, negative and latent. Without `story` the positive is one ordinary batch, as stock nodes make it."""
+    positive, latent = write(cast_of(Pip="cat"), [f"Pip {page}" for page in range(pages)], side=side)
+    positive = _widened(positive)
+    return positive if story else as_ordinary(positive), _widened(encode("")), latent
+
+
 class Meter:
-    """Counts FLOPs on the meta device or, if `timed`, times random weights on this machine's device."""
+    """Counts FLOPs on the meta device."""
 
-    def __init__(self, timed: bool) -> None:
-        self._timed = timed
-        on_cpu = comfy.model_management.get_torch_device().type == "cpu"
-        self._model = random_model("SDXL", torch.bfloat16 if on_cpu else torch.float16, filled=timed)
-        if not timed:
-            self._model.add_wrapper("diffusion_model", _on_meta)
+    def __init__(self) -> None:
+        self._model = random_model("SDXL", torch.bfloat16, filled=False)
+        self._model.add_wrapper("diffusion_model", _on_meta)
         self._counter = _MetaCounter()
-        self._costs: dict[Hashable, Cost] = {}
+        self._flops: dict[Hashable, int] = {}
 
-    def story(self, preset: Preset, steps: int, pages: int, side: int) -> Cost:
+    def story(self, preset: Preset, steps: int, pages: int, side: int) -> int:
         model = patch(preset.patches, self._model)
         kinds = [(pages, side, kind) for kind in _kinds(model, preset.cutoff_percent, steps)]
-        wanted = {kinds.index(kind) for kind in kinds if kind not in self._costs}
-        if wanted:
+        if wanted := {kinds.index(kind) for kind in kinds if kind not in self._flops}:
             # The first step finds masks and fills the caches, which the others need.
             sampled = self._sample(model, preset.cutoff_percent, steps, pages, side, wanted | {0})
-            self._costs |= {kinds[step]: sampled[step] for step in wanted}
-        costs = [self._costs[kind] for kind in kinds]
-        return Cost(sum(cost.amount for cost in costs), max(cost.peak for cost in costs))
+            self._flops |= {kinds[step]: sampled[step] for step in wanted}
+        return sum(self._flops[kind] for kind in kinds)
 
-    def _sample(
-        self, model: Any, cutoff: float, steps: int, pages: int, side: int, chosen: set[int]
-    ) -> dict[int, Cost]:
-        costs: dict[int, Cost] = {}
-        step = -1
+    def _sample(self, model: Any, cutoff: float, steps: int, pages: int, side: int, chosen: set[int]) -> Counter[int]:
+        flops: Counter[int] = Counter()
+        # FreqTS may sample the pages in several groups.
+        numbers = itertools.cycle(range(steps))
 
         def only_chosen(executor: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            nonlocal step
-            # FreqTS may sample the pages in several groups.
-            step = (step + 1) % steps
-            if step not in chosen:
+            if (step := next(numbers)) not in chosen:
                 return torch.zeros_like(x)
-            if self._timed:
-                started = time.perf_counter()
+            before = self._counter.flops
+            with self._counter:
                 denoised = executor(x, *args, **kwargs)
-                # Reading a value waits for the device.
-                denoised.sum().item()
-                spent = time.perf_counter() - started
-            else:
-                before = self._counter.flops
-                with self._counter:
-                    denoised = executor(x, *args, **kwargs)
-                spent = self._counter.flops - before
-            costs[step] = Cost(spent + (costs[step].amount if step in costs else 0), memory.peak)
+            flops[step] += self._counter.flops - before
             return denoised
 
+        # As a card with room for them all would run it, whatever this machine has free.
+        if SharedAttention in features_of(model):
+            roomy = replace(features_of(model)[SharedAttention], pages_at_once=MOST_UNASKED)
+            model = patched(model, "", {SharedAttention: roomy})
         model = model.clone()
         model.add_wrapper("predict_noise", only_chosen)
-        positive, latent = write(cast_of(Pip="cat"), [f"Pip {page}" for page in range(pages)], side=side)
-        positive = _widened(positive)
-        if not settings_of(model).sharing:
-            # As the stock sampler runs it: one ordinary batch.
-            positive = [[positive[0][0], {"pooled_output": positive[0][1]["pooled_output"]}]]
-        memory = PeakMemory()
-        with _fixed_masks(), memory if self._timed else contextlib.nullcontext():
-            draw(model, positive, latent, negative=_widened(encode("")), steps=steps, cutoff_percent=cutoff)
-        return costs
+        positive, negative, latent = sdxl_story(pages, side, SharedAttention in features_of(model))
+        with fixed_masks():
+            draw(model, positive, latent, negative=negative, steps=steps, cutoff_percent=cutoff)
+        return flops
 
 
 def _kinds(model: Any, cutoff_percent: float, steps: int) -> list[Hashable]:
-    settings, sampling = replace(settings_of(model), cutoff_percent=cutoff_percent), model.model.model_sampling
+    features, sampling = features_of(model), model.model.model_sampling
     sigmas = comfy.samplers.calculate_sigmas(sampling, SAMPLING["scheduler"], steps).tolist()
-    plan = make_plan(settings, Circumstances(sigmas, sampling.percent_to_sigma))
-    layers = (settings.sharing, settings.masking, plan.prune_ratio, plan.selection)
+    skipped = features.get(StepForecast, Forecasting(0)).skipped(steps)
+    low_keeps = features[FreqTS].partial_steps(steps, skipped) if FreqTS in features else {}
+    layers = frozenset(own for own in features.items() if own[0].patches_layers)
+    cutoff = sampling.percent_to_sigma(cutoff_percent)
     return [
         "forecast"
-        if step.forecast
-        else (layers, sigma >= plan.cutoff, step.low_keep, step.index == 0 and bool(settings.masking))
-        for step, sigma in zip(plan.steps, sigmas, strict=False)
+        if step in skipped
+        else (layers, sigma >= cutoff, low_keeps.get(step), step == 0 and Watching in features)
+        for step, sigma in enumerate(sigmas[:-1])
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -77,7 +77,6 @@ ROWS = {
     "Plain, Euler 36 steps": Row(presets.PLAIN, "Plain", 36),
     "Plain, Euler 25 steps": Row(presets.PLAIN, "Plain", 25),
 }
-HEADLINE = ("Plain", "Balanced", "Fast")
 
 
 def _draw(job: tuple[str, int]) -> tuple[Any, int]:
@@ -85,9 +84,7 @@ def _draw(job: tuple[str, int]) -> tuple[Any, int]:
     from comfy_extras import nodes_custom_sampler, nodes_easycache
 
     row, story = ROWS[job[0]], job[1]
-    # Running pages together changes none of them, and is quicker.
-    patches = {"SharedAttention": {"strength": 0.0}, **row.preset.patches}
-    model = patch({**patches, "SharedAttention": {**patches["SharedAttention"], "pages_at_once": PAGES}})
+    model = patch(row.preset.patches)
     for node, inputs in row.stock.items():
         model = {**vars(nodes_custom_sampler), **vars(nodes_easycache)}[node].execute(model, **inputs)[0]
     rows: list[int] = []
@@ -114,44 +111,24 @@ def quality(stories: int) -> dict[str, dict[str, Any]]:
     return results
 
 
-def costs(meter: Meter, names: list[str], pages: int, side: int) -> dict[str, list[float]]:
-    measured = {}
-    for name in names:
-        if not ROWS[name].adaptive:
-            cost = meter.story(ROWS[name].preset, ROWS[name].steps, pages, side)
-            measured[name] = [cost.amount, cost.peak]
-            print(f"  {name}: {cost.amount:.4g}", flush=True)
-    return measured
+def costs(meter: Meter, pages: int) -> dict[str, int]:
+    return {name: meter.story(row.preset, row.steps, pages, SIDE) for name, row in ROWS.items() if not row.adaptive}
 
 
-def gain(results: dict[str, Any], part: str, name: str) -> float | None:
-    """How many times less than plain at 50 steps."""
-    row, found = ROWS[name], results.get(part, {})
-    if row.adaptive and row.against in found and "quality" in results:
-        share = results["quality"][name]["rows"] / results["quality"][row.against]["rows"]
-        return float(found["Plain"][0] / (found[row.against][0] * share))
-    return float(found["Plain"][0] / found[name][0]) if name in found else None
+def gain(results: dict[str, Any], pages: int, name: str) -> float:
+    """How many times fewer FLOPs than plain at 50 steps."""
+    row, flops, drawn = ROWS[name], results[f"flops-{pages}"], results["quality"]
+    own = flops[row.against] * drawn[name]["rows"] / drawn[row.against]["rows"] if row.adaptive else flops[name]
+    return float(flops["Plain"] / own)
 
 
-def tables(results: dict[str, Any]) -> Iterator[str]:
-    def times(part: str, name: str) -> str:
-        return "" if (found := gain(results, part, name)) is None else f"{found:.2f}x"
-
+def figures(results: dict[str, Any]) -> str:
     lines = []
-    for name, found in results.get("quality", {}).items():
+    for name, found in results["quality"].items():
         psnr = "" if found["psnr"] is None else f"{found['psnr']:.1f}"
-        flops = [times(f"flops-{pages}-{SIDE}", name) for pages in (PAGES, LONG)]
+        flops = [f"{gain(results, pages, name):.2f}x" for pages in (PAGES, LONG)]
         lines.append([name, *flops, psnr, f"{found['identity']:.2f}", found["scenes"]])
-    yield table(["", f"Fewer FLOPs, {PAGES} pages", f"{LONG} pages", "PSNR, dB", "Identity", "Right"], lines)
-    for part, timed in results.items():
-        if part.startswith("seconds"):
-            counted, plain = part.replace("seconds", "flops"), timed["Plain"]
-            lines = [
-                [name, times(part, name), times(counted, name), f"{peak / plain[1]:.2f}"]
-                for name, (_, peak) in timed.items()
-            ]
-            yield f"At {part.split('-')[2]} pixels, where plain takes {plain[0]:.0f} s and {plain[1] / 1e9:.2f} GB:"
-            yield table(["", "Quicker", "Fewer FLOPs", "Peak memory"], lines)
+    return table(["", f"Fewer FLOPs, {PAGES} pages", f"{LONG} pages", "PSNR, dB", "Identity", "Right"], lines)
 
 
 def plot(results: dict[str, Any], path: Path) -> None:
@@ -161,7 +138,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
     panels = {"Sharing": "With sharing", "Plain": "Without sharing"}
     for axes, (against, title) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
         for name in (name for name, row in ROWS.items() if row.against == against and name != "Sharing, 25 steps"):
-            point = (gain(results, f"flops-{PAGES}-{SIDE}", name) or 0, results["quality"][name]["psnr"])
+            point = (gain(results, PAGES, name), results["quality"][name]["psnr"])
             ours = "," not in name or "alone" in name or "Defaults" in name
             axes.scatter(*point, color="#D55E00" if ours else "#555555", marker="o" if ours else "x")
             label = name.partition(":")[0].removeprefix(f"{against}, ").replace(" alone", "")
@@ -179,7 +156,6 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/speed"))
     parser.add_argument("--resume", action="store_true", help="keep the parts that a stopped run finished")
     parser.add_argument("--stories", type=int, default=STORIES)
-    parser.add_argument("--size", type=int, default=SIDE, help="where every row is timed; the presets are also at 1024")
     options = parser.parse_args()
     comfy.utils.set_progress_bar_enabled(False)
     options.output.mkdir(parents=True, exist_ok=True)
@@ -192,19 +168,12 @@ def main() -> None:
             results[part] = work(*inputs)
             saved.write_text(json.dumps(results), "utf-8")
 
+    meter = Meter()
+    for pages in (PAGES, LONG):
+        measure(f"flops-{pages}", costs, meter, pages)
     measure("quality", quality, options.stories)
-    counter = Meter(timed=False)
-    timed = [name for name, row in ROWS.items() if row.steps == 50 and "amplitude" not in name]
-    for pages, side, names in ((PAGES, SIDE, list(ROWS)), (LONG, SIDE, list(ROWS)), (PAGES, options.size, timed)):
-        measure(f"flops-{pages}-{side}", costs, counter, names, pages, side)
-    clock = Meter(timed=True)
-    # The first call of each shape also builds its kernels.
-    clock.story(presets.PLAIN, 1, 1, 256)
-    if options.size != SIDE:
-        measure(f"seconds-{PAGES}-{SIDE}", costs, clock, list(HEADLINE), PAGES, SIDE)
-    measure(f"seconds-{PAGES}-{options.size}", costs, clock, timed, PAGES, options.size)
 
-    text = "\n\n".join([f"{hardware()}.", *tables(results)])
+    text = f"{hardware()}.\n\n{figures(results)}"
     (options.output / "tables.md").write_text(text + "\n", "utf-8")
     plot(results, options.output / "speed.png")
     print(text)

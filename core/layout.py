@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-
-from .speed.selection import selected_count
+from functools import cache, cached_property
 
 Size = tuple[int, int]
 # The host's name for a stack: ("output", 3).
@@ -29,7 +27,12 @@ class Stack:
     scale: int
 
     def tokens(self, size: Size) -> int:
-        return _pixels(size, self.scale)
+        return pixels(size, self.scale)
+
+    def token_flops(self, tokens: int) -> int:
+        """What one of so many tokens costs in all the blocks: self-attention, cross-attention and feed-forward."""
+        own, cross = 4 * self.width + 2 * tokens, 2 * (self.width + _PROMPT_TOKENS)
+        return 2 * self.depth * self.width * (own + cross + 12 * self.width)
 
 
 @dataclass(frozen=True)
@@ -52,33 +55,19 @@ class Layout:
         last = self.shared[-1]
         return (*last.key, last.depth - 1)
 
-    def flops(self, size: Size, prune_ratio: float = 0, selection: tuple[float, float] | None = None) -> int:
-        """One row's FLOPs. `selection` is FreqTS's high share and lambda."""
-        total = sum(cost * _pixels(size, scale) for cost, scale in self.convolutions)
-        for stack in self.stacks:
-            width, tokens = stack.width, stack.tokens(size)
-            run = selected_count(tokens, *selection) if selection else tokens
-            if prune_ratio and not selection:
-                kept = tokens - int(prune_ratio * tokens)
-                own = kept * width * (4 * width + 2 * kept) + tokens * (tokens // 4) * width
-            else:
-                own = run * width * (4 * width + 2 * tokens)
-            cross = 2 * width * (run * (width + _PROMPT_TOKENS) + _PROMPT_TOKENS * stack.context_width)
-            feed_forward = 12 * run * width**2
-            total += stack.depth * (own + cross + feed_forward) + 2 * tokens * width**2
-        return 2 * total
-
-    def bank_values(self, size: Size) -> int:
-        """How many numbers one row's keys and values hold in the shared layers."""
-        return sum(2 * stack.depth * stack.tokens(size) * stack.width for stack in self.shared)
-
-    def cache_values(self, size: Size) -> int:
-        """How many numbers FreqTS keeps for one row."""
-        return sum(
-            (stack.tokens(size) + 2 * stack.depth * _pixels(size, 2 * stack.scale)) * stack.width
-            for stack in self.stacks
-        )
+    def flops(self, size: Size) -> int:
+        """One row's FLOPs."""
+        return _flops(self, size)
 
 
-def _pixels(size: Size, scale: int) -> int:
+@cache
+def _flops(layout: Layout, size: Size) -> int:
+    total = 2 * sum(cost * pixels(size, scale) for cost, scale in layout.convolutions)
+    for stack in layout.stacks:
+        prompt = 4 * stack.depth * stack.width * _PROMPT_TOKENS * stack.context_width
+        total += stack.tokens(size) * (stack.token_flops(stack.tokens(size)) + 4 * stack.width**2) + prompt
+    return total
+
+
+def pixels(size: Size, scale: int) -> int:
     return math.ceil(size[0] / scale) * math.ceil(size[1] / scale)

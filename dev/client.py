@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,9 +51,10 @@ class Client:
             raise RunError("\n".join(faults) or answer["error"]["message"])
         return str(answer["prompt_id"])
 
-    def wait(self, job: str) -> dict[str, Any]:
-        """The job's entry in the history."""
+    def wait(self, job: str, meanwhile: Callable[[], object] = lambda: None) -> dict[str, Any]:
+        """The job's entry in the history. `meanwhile` is called at each look."""
         while not (history := self.get(f"/history/{job}")):
+            meanwhile()
             time.sleep(_POLL_SECONDS)
         for kind, details in history[job]["status"]["messages"]:
             if kind in ("execution_error", "execution_interrupted"):

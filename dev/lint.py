@@ -1,4 +1,4 @@
-"""Runs ruff on all code and mypy on the source."""
+"""Runs ruff on all code, and mypy and import-linter on the source."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from .paths import ROOT
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        # mypy takes a package's name from its folder, and a checkout may be called anything.
+        # Both take a package's name from its folder, and a checkout may be called anything.
         Path(scratch, "samecast").symlink_to(ROOT)
-        settings = ["--config-file", str(ROOT / "pyproject.toml"), "--cache-dir", str(ROOT / ".mypy_cache")]
+        project = str(ROOT / "pyproject.toml")
+        settings = ["--config-file", project, "--cache-dir", str(ROOT / ".mypy_cache")]
         checks = [
             (["ruff", "check"], ROOT),
             (["ruff", "format", "--check"], ROOT),
             (["mypy", *settings, "-p", "samecast"], Path(scratch)),
+            (["lint-imports", project, "--no-cache", "--no-logo"], Path(scratch)),
         ]
-        codes = [subprocess.run([sys.executable, "-P", "-m", *own], cwd=cwd).returncode for own, cwd in checks]
+        tools = Path(sys.executable).parent
+        codes = [subprocess.run([tools / tool, *flags], cwd=cwd).returncode for (tool, *flags), cwd in checks]
     sys.exit(max(codes))

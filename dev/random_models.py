@@ -45,6 +45,7 @@ THIN_SDXL = SDXL | {
     "transformer_depth_middle": 1,
     "transformer_depth_output": [0, 0, 0, 1, 1, 1, 2, 2, 2],
 }
+_MINIATURE_WIDTHS = {key: MINIATURE_UNET[key] for key in ("model_channels", "context_dim", "adm_in_channels")}
 # The other families' stacks and levels, narrowed to the miniature's width and text encoder.
 _FOUR_LEVELS = {
     **_UNET,
@@ -69,6 +70,7 @@ _REFINER = _FOUR_LEVELS | {
 FAMILIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "SDXL": (comfy.supported_models.SDXL, SDXL),
     "thin SDXL": (comfy.supported_models.SDXL, THIN_SDXL),
+    "narrow SDXL": (comfy.supported_models.SDXL, SDXL | _MINIATURE_WIDTHS),
     "SD 1.5": (comfy.supported_models.SD15, _SD),
     "SD 2.1": (comfy.supported_models.SD20, _SD | {"use_linear_in_transformer": True}),
     "refiner": (comfy.supported_models.SDXLRefiner, _REFINER),

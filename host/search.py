@@ -12,33 +12,32 @@ import comfy.utils
 from torch import Tensor
 
 from ..core.errors import SamecastError
-from ..core.sharing.settings import Selection
-from ..core.speed.schedule import BetaSchedule
-from ..core.speed.search import Search, Trial
-from ..core.speed.steps import Circumstances
-from .compat.refusals import why_no_speed, why_no_subsets
+from ..core.speed.freqts.schedule import BetaSchedule
+from ..core.speed.freqts.search import Search, Trial
+from ..core.speed.freqts.selection import Selection
+from ..core.speed.steps import Steps
+from .compat.refusals import why_no_subsets
+from .compat.samplers import why_no_speed
 from .families.unet import read_layout
+from .features.freqts import FreqTS
 from .sampling.ksampler import sample
-from .sampling.patch import patched, settings_of
+from .sampling.patch import features_of, patched
 
 _NODE = "FreqTS Search"
 
 
 def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> list[Trial]:
     """`inputs` are KSampler's. Sharing stays as it is; the other speed nodes are off for the search."""
-    selection = settings_of(model).selection or Selection()
-    plain = patched(model, _NODE, pruning=None, selection=None, forecasting=None, cutoff_percent=1.0, similarity=1.0)
+    selection = features_of(model).get(FreqTS) or Selection()
+    plain = patched(model, _NODE, {feature: None for feature in features_of(model) if feature.saves_time})
     sigmas = comfy.samplers.KSampler(
         model, inputs["steps"], "cpu", inputs["sampler_name"], inputs["scheduler"], inputs["denoise"]
     ).sigmas
-    circumstances = Circumstances(
-        sigmas.tolist(),
-        model.get_model_object("model_sampling").percent_to_sigma,
-        no_speed=why_no_speed(comfy.samplers.sampler_object(inputs["sampler_name"])),
-        no_subsets=why_no_subsets(model.model_options),
-    )
+    steps, sampler = Steps(sigmas.tolist()), comfy.samplers.sampler_object(inputs["sampler_name"])
+    if reason := steps.why_no_speed() or why_no_speed(sampler) or why_no_subsets(model.model_options):
+        raise SamecastError(f"{_NODE}: FreqTS is off, because {reason}, so change that, or do without FreqTS.")
     height, width = inputs["latent_image"]["samples"].shape[2:]
-    search = Search(selection, read_layout(model.model, _NODE), (height, width), circumstances, budget)
+    search = Search(selection, read_layout(model.model, _NODE), (height, width), steps.count, budget)
     search.check_budget()
 
     progress = comfy.utils.ProgressBar(1000 * (trials + 1))
@@ -50,7 +49,7 @@ def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> li
         def advance(step: int, _: Tensor, __: Tensor, steps: int) -> None:
             progress.update_absolute(before + 1000 * (step + 1) // steps)
 
-        samples: Tensor = sample(own, callback=advance, **inputs).latent["samples"].float()
+        samples = sample(own, callback=advance, **inputs).latents.float()
         if not samples.isfinite().all():
             raise SamecastError(f"{_NODE}: the pictures turned to NaN or infinity, so lower cfg or use bf16 or fp32.")
         return samples
@@ -59,7 +58,7 @@ def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> li
     exact = cache(lambda: draw(plain))
 
     def error_of(schedule: BetaSchedule) -> float:
-        error = exact() - draw(patched(plain, _NODE, selection=replace(selection, schedule=schedule)))
+        error = exact() - draw(patched(plain, _NODE, {FreqTS: replace(selection, schedule=schedule)}))
         return float(error.square().mean() / exact().square().mean())
 
     return search.run(error_of, trials, inputs["seed"])

@@ -1,61 +1,77 @@
-"""Shared attention on packed keys.
+"""Shared attention for a whole batch in one fused call.
 
 Equation 2 of the consistent-characters paper adds log M to the scores. That equals attending to the kept keys alone,
-so these gather them and call a fused attention with no mask. Tensors are (tokens, width) unless stated.
+so each set of queries is gathered beside the keys that it sees. Both are padded to one of a few lengths, because a
+GPU builds a plan for each shape.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from einops import rearrange
+from numpy.typing import NDArray
 from torch import Tensor
 
-# Takes (rows, tokens, width) queries, keys and values.
-Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-KeysValues = tuple[Tensor, Tensor]
+Indices = NDArray[np.int64]
+# Takes (count, tokens, width) queries, keys and values, and a bias that broadcasts over the scores.
+Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+
+# Finite, so that a backend that works in chunks never meets one with nothing in it. It fits in fp16.
+_UNSEEN = -1e4
+# Lengths are padded to a multiple of this share of a row's tokens.
+_STEP = 1 / 2
+# The most keys gathered at once, for each of the batch's own. Only many anchors or all-to-all sharing come near it.
+_MOST_GATHERED = 8
 
 
-def appended(attend: Attend, q: Tensor, k: Tensor, v: Tensor, bank: Sequence[KeysValues]) -> Tensor:
-    """Equations 1 and 2: every query reads the given keys and the bank's."""
-    keys = torch.cat([k, *(keys for keys, _ in bank)])
-    values = torch.cat([v, *(values for _, values in bank)])
-    return attend(q[None], keys[None], values[None])[0]
+class Route(NamedTuple):
+    """Some of the batch's queries, the keys that they see, and how far that replaces their plain attention."""
+
+    queries: Indices
+    keys: Indices
+    strength: float
 
 
-def routed_(
-    out: Tensor,
-    attend: Attend,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    bank: Sequence[KeysValues],
-    queries: Tensor,
-    own_keys: Tensor,
-    strength: float,
-) -> None:
-    """Moves `out[queries]` by `strength` towards what those queries get from `own_keys` and the bank."""
-    shared = appended(attend, q[queries], k[own_keys], v[own_keys], bank)
-    out[queries] = shared if strength == 1 else torch.lerp(out[queries], shared, strength)
+class Routes(NamedTuple):
+    """Routes padded to one shape."""
+
+    # (routes, length) each, and (routes, 1, length).
+    queries: Tensor
+    keys: Tensor
+    bias: Tensor
+    # For each query that is no padding: its place among the padded ones, its place in the batch, and its strength.
+    real: Tensor
+    targets: Tensor
+    strengths: Tensor
+
+    def through(self, slots: Tensor, kept: int) -> Routes:
+        """The same routes for rows pruned to `kept` queries. `slots`, (rows, tokens), says which stands for a token."""
+        flat = (slots + kept * torch.arange(len(slots), device=slots.device)[:, None]).flatten()
+        return self._replace(queries=flat[self.queries], targets=flat[self.targets])
 
 
-def subject_attention(q: Tensor, k: Tensor, heads: int, weights: Tensor) -> Tensor:
-    """How much each image token attends to each character: (characters, tokens), averaged over heads.
-
-    `weights` is (characters, prompt tokens). Scores are taken in fp32, since they can overflow fp16.
-    """
-    q, k = (rearrange(part.float(), "n (h d) -> h n d", h=heads) for part in (q, k))
-    attention = torch.softmax(q @ (k.mT * q.shape[-1] ** -0.5), -1).mean(0)
-    return weights @ attention.T
+def pack(routes: Sequence[Route], queries_a_row: int, keys_a_row: int) -> Routes:
+    queries, real = _padded([route.queries for route in routes], queries_a_row)
+    keys, seen = _padded([route.keys for route in routes], keys_a_row)
+    bias = np.where(seen, 0, _UNSEEN).astype(np.float32)[:, None]
+    strengths = np.array([route.strength for route in routes], np.float32).repeat(real.sum(1))[:, None]
+    return Routes(*map(torch.from_numpy, (queries, keys, bias, np.flatnonzero(real), queries[real], strengths)))
 
 
-def sharpened(maps: Tensor, features: Tensor) -> Tensor:
-    """Scales (characters, tokens) maps by how like each token is to the tokens that its map favours.
+def _padded(lists: list[Indices], row: int) -> tuple[Indices, NDArray[np.bool_]]:
+    """A list is padded with its own entries, so that a NaN on one page cannot reach another."""
+    lengths, step = np.array([len(own) for own in lists]), int(np.ceil(row * _STEP))
+    length = -(-lengths.max() // step) * step
+    return np.stack([np.resize(own, length) for own in lists]), np.arange(length) < lengths[:, None]
 
-    Attention is coarse and spills onto the background. (tokens, width) features of a finer layer know the outline.
-    """
-    unit = F.normalize(features.float() - features.float().mean(0), dim=-1)
-    typical = F.normalize((maps - maps.mean(1, keepdim=True)) @ unit, dim=-1)
-    return maps * (1 + typical @ unit.T) / 2
+
+def routed_(out: Tensor, attend: Attend, q: Tensor, k: Tensor, v: Tensor, routes: Routes) -> None:
+    """Moves `out` towards what each route's queries get from its keys. All four are (tokens, width)."""
+    at_once = max(_MOST_GATHERED * len(k) // routes.keys.shape[1], 1)
+    parts = zip(*(own.split(at_once) for own in (routes.queries, routes.keys, routes.bias)), strict=True)
+    answers = [attend(q[queries], k[keys], v[keys], bias) for queries, keys, bias in parts]
+    shared = (torch.cat(answers) if len(answers) > 1 else answers[0]).flatten(0, 1)[routes.real]
+    out[routes.targets] = torch.lerp(out[routes.targets], shared, routes.strengths)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 
 def pool(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
-    """(tokens, width) to the (cell rows, cell columns, width) means of 2x2 cells."""
-    return F.avg_pool2d(tokens.unflatten(0, (1, *grid)).movedim(3, 1), 2, ceil_mode=True)[0].movedim(0, 2)
+    """(rows, tokens, width) to the (rows, cell rows, cell columns, width) means of 2x2 cells."""
+    return F.avg_pool2d(tokens.unflatten(1, grid).movedim(3, 1), 2, ceil_mode=True).movedim(1, 3)
 
 
 def unpool(cells: Tensor, grid: tuple[int, int]) -> Tensor:

@@ -7,6 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def take(tokens: Tensor, positions: Tensor) -> Tensor:
+    """(rows, tokens, width) at (rows, count) positions."""
+    return tokens.gather(1, positions[..., None].expand(-1, -1, tokens.shape[2]))
+
+
 def total_similarity(unit: Tensor) -> Tensor:
     """Each token's summed cosine with all tokens, in linear time: (rows, tokens) from unit (rows, tokens, width)."""
     return (unit @ unit.sum(1)[..., None])[..., 0]
@@ -30,7 +35,7 @@ def prune(
     count = tokens.shape[1]
     unit = F.normalize(tokens.float(), dim=-1)
     bases = base_tokens(total_similarity(unit) + noise, grid)
-    similarity = unit @ torch.take_along_dim(unit, bases[..., None], 1).mT
+    similarity = unit @ take(unit, bases).mT
     if labels is not None:
         similarity -= 2 * (labels[..., None] != labels.gather(1, bases)[:, None])
     closeness, nearest = similarity.max(-1)

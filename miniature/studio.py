@@ -56,6 +56,11 @@ def write(cast: Cast, lines: Sequence[str], clip: Any = None, side: int = SIDE) 
     return run_node("StoryPrompts", clip=clip, cast=cast, pages="\n".join(lines), width=side, height=side)
 
 
+def as_ordinary(positive: Any) -> Any:
+    """A story's prompts as one ordinary batch."""
+    return [[prompts, {"pooled_output": values["pooled_output"]}] for prompts, values in positive]
+
+
 def encode(text: str, clip: Any = None) -> Any:
     clip = clip or miniature()[1]
     return clip.encode_from_tokens_scheduled(clip.tokenize(text))

@@ -5,22 +5,22 @@ from __future__ import annotations
 from comfy_api.latest import ComfyExtension, io
 
 from . import routes
-from .patches import SharedAttention, SubjectMask
+from .patches import SharedAttentionNode, SubjectMask
 from .samplers import AdaptiveCFGSampler, FreqTSSearch
 from .sheet import StorySheet
-from .speed import AdaptiveCFG, FreqTS, StepForecast, TokenPruning
+from .speed import AdaptiveCFGNode, FreqTSNode, StepForecastNode, TokenPruningNode
 from .story import CharacterNode, PickPages, StoryPrompts
 
 NODES: list[type[io.ComfyNode]] = [
     CharacterNode,
     StoryPrompts,
-    SharedAttention,
+    SharedAttentionNode,
     SubjectMask,
-    TokenPruning,
-    FreqTS,
+    TokenPruningNode,
+    FreqTSNode,
     FreqTSSearch,
-    StepForecast,
-    AdaptiveCFG,
+    StepForecastNode,
+    AdaptiveCFGNode,
     AdaptiveCFGSampler,
     PickPages,
     StorySheet,

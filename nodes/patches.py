@@ -8,11 +8,14 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..core.sharing.settings import MOST_ANCHORS, MOST_AT_ONCE, Masking, Sharing
+from ..host.features.placing import Placing
+from ..host.features.sharing import SharedAttention
+from ..host.features.watching import Watching
 from ..host.sampling.patch import patched
 from .inputs import CATEGORY, as_mask_batch, model_input, model_output, share_input
 
 
-class SharedAttention(io.ComfyNode):
+class SharedAttentionNode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -47,10 +50,10 @@ class SharedAttention(io.ComfyNode):
                 io.Int.Input(
                     "pages_at_once",
                     default=Sharing.pages_at_once,
-                    min=1,
+                    min=0,
                     max=MOST_AT_ONCE,
                     advanced=True,
-                    tooltip="More can be quicker on a large GPU, and takes more memory. The pages are the same.",
+                    tooltip="0 draws as many together as fit in memory, which is quickest. The pages are the same.",
                 ),
             ],
             outputs=[model_output()],
@@ -58,7 +61,9 @@ class SharedAttention(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, **sharing: Any) -> io.NodeOutput:
-        return io.NodeOutput(patched(model, "Shared Attention Patch", sharing=Sharing(**sharing)))
+        return io.NodeOutput(
+            patched(model, "Shared Attention Patch", dict.fromkeys((SharedAttention, Placing), Sharing(**sharing)))
+        )
 
 
 class SubjectMask(io.ComfyNode):
@@ -89,4 +94,4 @@ class SubjectMask(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, dropout: float, masks: Tensor | None = None) -> io.NodeOutput:
-        return io.NodeOutput(patched(model, "Subject Mask", masking=Masking(dropout, as_mask_batch(masks))))
+        return io.NodeOutput(patched(model, "Subject Mask", {Watching: Masking(dropout, as_mask_batch(masks))}))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from comfy_api.latest import io
 
 from ..core.errors import check_range
 from ..core.output.pins import pins_of
-from ..core.output.plot import plot_search
+from ..core.output.report import write_report
 from ..core.output.sheet import to_tensor
+from ..core.speed.freqts.plot import plot_search
+from ..host.features.guidance import AdaptiveCFG, Guidance
 from ..host.sampling.ksampler import sample
-from ..host.sampling.patch import patched
+from ..host.sampling.patch import features_of, patched
 from ..host.search import search_schedule
 from .inputs import CATEGORY, SPEED_CATEGORY, cutoff_input, ksampler_inputs, share_input
 
@@ -37,11 +40,12 @@ class AdaptiveCFGSampler(io.ComfyNode):
     @classmethod
     def execute(cls, model: Any, cutoff_percent: float, **inputs: Any) -> io.NodeOutput:
         check_range("Adaptive CFG Sampler", "cutoff_percent", cutoff_percent, 0, 1)
-        outcome = sample(patched(model, "Adaptive CFG Sampler", cutoff_percent=cutoff_percent), **inputs)
-        job = outcome.job
-        pins = pins_of(job.book, job.lineup) if job and job.book else []
-        shown = {"samecast_report": [outcome.report], "samecast_pins": [pin.as_json() for pin in pins]}
-        return io.NodeOutput(outcome.latent, outcome.masks(), outcome.report, ui=shown)
+        guidance = replace(features_of(model).get(AdaptiveCFG) or Guidance(), cutoff_percent=cutoff_percent)
+        result = sample(patched(model, "Adaptive CFG Sampler", {AdaptiveCFG: guidance}), **inputs)
+        latent = {key: value for key, value in inputs["latent_image"].items() if key != "downscale_ratio_spacial"}
+        report, pins = write_report(result), pins_of(result.book, result.lineup) if result.book else []
+        shown = {"samecast_report": [report], "samecast_pins": [pin.as_json() for pin in pins]}
+        return io.NodeOutput(latent | {"samples": result.latents}, result.masks(), report, ui=shown)
 
 
 class FreqTSSearch(io.ComfyNode):

@@ -6,13 +6,18 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..core.sharing.settings import MOST_PRUNED, MOST_SKIPPED, SCORES, Forecasting, Pruning, Selection
-from ..core.speed.schedule import parse_schedule
+from ..core.speed.forecast import MOST_SKIPPED, Forecasting
+from ..core.speed.freqts.schedule import parse_schedule
+from ..core.speed.freqts.selection import SCORES, Selection
+from ..host.features.forecast import StepForecast
+from ..host.features.freqts import FreqTS
+from ..host.features.guidance import AdaptiveCFG, Guidance
+from ..host.features.pruning import MOST_PRUNED, Pruning, TokenPruning
 from ..host.sampling.patch import patched
 from .inputs import SPEED_CATEGORY, cutoff_input, model_input, model_output, share_input
 
 
-class TokenPruning(io.ComfyNode):
+class TokenPruningNode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -29,10 +34,10 @@ class TokenPruning(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, ratio: float) -> io.NodeOutput:
-        return io.NodeOutput(patched(model, "Token Pruning", pruning=Pruning(ratio)))
+        return io.NodeOutput(patched(model, "Token Pruning", {TokenPruning: Pruning(ratio)}))
 
 
-class FreqTS(io.ComfyNode):
+class FreqTSNode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -69,10 +74,10 @@ class FreqTS(io.ComfyNode):
     @classmethod
     def execute(cls, model: Any, schedule: str = "", **others: Any) -> io.NodeOutput:
         selection = Selection(schedule=parse_schedule(schedule), **others)
-        return io.NodeOutput(patched(model, "FreqTS Selector", selection=selection))
+        return io.NodeOutput(patched(model, "FreqTS Selector", {FreqTS: selection}))
 
 
-class StepForecast(io.ComfyNode):
+class StepForecastNode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -89,10 +94,10 @@ class StepForecast(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, skip: float) -> io.NodeOutput:
-        return io.NodeOutput(patched(model, "Step Forecast", forecasting=Forecasting(skip)))
+        return io.NodeOutput(patched(model, "Step Forecast", {StepForecast: Forecasting(skip)}))
 
 
-class AdaptiveCFG(io.ComfyNode):
+class AdaptiveCFGNode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -120,4 +125,4 @@ class AdaptiveCFG(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, cutoff_percent: float, similarity: float = 1.0) -> io.NodeOutput:
-        return io.NodeOutput(patched(model, "Adaptive CFG", cutoff_percent=cutoff_percent, similarity=similarity))
+        return io.NodeOutput(patched(model, "Adaptive CFG", {AdaptiveCFG: Guidance(cutoff_percent, similarity)}))

@@ -7,7 +7,6 @@ import queue
 import re
 import shutil
 import threading
-import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +32,6 @@ METHODS = {
     "ours: balanced": presets.BALANCED,
     "ours: fast": presets.FAST,
 }
-_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -108,16 +106,13 @@ def graph(client: Client, method: str, prompts: PromptSet, conditions: Condition
 
 def draw_set(client: Client, method: str, prompts: PromptSet, conditions: Conditions, folder: Path) -> None:
     prompt, saver = graph(client, method, prompts, conditions)
-    job, peak = client.queue(prompt), 0
-    while not client.get(f"/history/{job}"):
-        peak = max(peak, _memory_in_use(client))
-        time.sleep(_POLL_SECONDS)
-    history = client.wait(job)
+    in_use = [0]
+    history = client.wait(client.queue(prompt), lambda: in_use.append(_memory_in_use(client)))
     times = {kind: details["timestamp"] / 1000 for kind, details in history["status"]["messages"]}
     record: dict[str, Any] = {
         "captions": prompts.captions,
         "seconds": (times["execution_success"] - times["execution_start"]) / len(prompts.settings),
-        "peak_bytes": peak or None,
+        "peak_bytes": max(in_use) or None,
         "device": client.get("/system_stats")["devices"][0]["name"],
     }
     partial = folder.with_suffix(".partial")

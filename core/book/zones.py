@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from ..story.story import Page, Story
 
@@ -39,8 +39,8 @@ def zones_of(story: Story, page: Page) -> tuple[Zone | None, ...]:
     return tuple(zones[places[name]] if name in places else None for name in page.names)
 
 
-def inside_zones(zones: tuple[Zone | None, ...], grid: tuple[int, int]) -> Tensor:
+def inside_zones(zones: tuple[Zone | None, ...], grid: tuple[int, int]) -> NDArray[np.bool_]:
     """(characters, height, width): whether each token lies in each character's zone."""
-    centres = (torch.arange(grid[1]) + 0.5) / grid[1]
-    bounds = torch.tensor([zone or (0, 1) for zone in zones]).reshape(-1, 2)
-    return ((bounds[:, :1] <= centres) & (centres <= bounds[:, 1:]))[:, None].expand(-1, *grid)
+    centres = (np.arange(grid[1]) + 0.5) / grid[1]
+    bounds = np.array([zone or (0, 1) for zone in zones]).reshape(-1, 2)
+    return ((bounds[:, :1] <= centres) & (centres <= bounds[:, 1:]))[:, None].repeat(grid[0], 1)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,10 +61,10 @@ def count_peaks(maps: Tensor) -> int:
     """How many separate figures the maps show between them."""
     from scipy import ndimage
 
-    total = scaled(maps).sum(0)
-    peaks = otsu(total.flatten()).view_as(total)
-    peaks[peaks.clone()] = otsu(total[peaks])
-    sizes = torch.from_numpy(ndimage.label(peaks.numpy(), [[1] * 3] * 3)[0])[peaks].bincount(minlength=1)
+    total = scaled(maps).sum(0).numpy()
+    peaks = otsu(total)
+    peaks[peaks] = otsu(total[peaks])
+    sizes = np.bincount(ndimage.label(peaks, [[1] * 3] * 3)[0][peaks], minlength=1)
     return int((sizes > _FIGURE_SHARE * sizes.max()).sum())
 
 
@@ -74,5 +75,5 @@ def scaled(maps: Tensor) -> Tensor:
 
 def _foreground(maps: Tensor) -> tuple[Tensor, Tensor]:
     total = scaled(maps).sum(0)
-    foreground = otsu(total.flatten()).view_as(total)
+    foreground = torch.from_numpy(otsu(total.numpy()))
     return foreground.nonzero().float(), total[foreground]

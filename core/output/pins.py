@@ -29,8 +29,8 @@ class Pin:
 
 
 def pins_of(book: Book, lineup: Lineup) -> list[Pin]:
-    seeds = {frame.page: frame.seed for frame in lineup.frames if frame.page is not None}
-    seeds |= {frame.page: frame.seed for frame in lineup.shown if frame.page is not None}
+    seeds = {picture.page: picture.seed for picture in lineup.pictures if picture.page is not None}
+    seeds |= {picture.page: picture.seed for picture in lineup.shown if picture.page is not None}
     anchors = {index for pages in lineup.anchors.values() for index in pages}
     return [
         Pin(text=page.text, repeat=page.repeat, seed=seeds.get(index), anchor=index in anchors)

@@ -3,59 +3,51 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 
-from ..book.book import Book
+from ..book.pictures import Picture
 from ..book.zones import automatic_places
-from ..masks.regions import Regions
-from ..sharing.lineup import Frame, Lineup
+from ..sharing.lineup import Lineup
 from ..story.text import listed
+from .result import Result, Work
 
 
-@dataclass
-class Ledger:
-    """The UNet's work, beside what the same sampler would do for the same pages without Samecast."""
-
-    rows: int = 0
-    plain_rows: int = 0
-    flops: int = 0
-    plain_flops: int = 0
-    shared_layers: int = 0
-
-    def __str__(self) -> str:
-        line = f"UNet rows: {self.rows}, against {self.plain_rows} plain."
-        if not self.flops or not self.plain_flops:
-            return line
-        share = self.flops / self.plain_flops
-        change = f"{1 - share:.0%} saved" if share <= 1 else f"{share - 1:.0%} more"
-        return f"{line} Estimated compute: {share:.2f} of plain ({change})."
-
-
-def write_report(
-    book: Book | None, lineup: Lineup, regions: Mapping[Frame, Regions], ledger: Ledger, notes: list[str]
-) -> str:
+def write_report(result: Result) -> str:
     """What needs attention comes first, since a long book's seeds fill the box."""
-    remarks: defaultdict[str, list[Frame]] = defaultdict(list)
-    for frame in sorted(lineup.frames, key=lambda frame: frame.page or 0):
-        for remark in _remarks(book, frame, regions.get(frame), ledger):
-            remarks[remark].append(frame)
-    lines = [str(ledger), *notes, *(f"{_labels(frames)}: {remark}" for remark, frames in remarks.items())]
+    book, lineup = result.book, result.lineup
+    if not lineup.pictures:
+        return "Nothing was sampled, because denoise is 0."
+    remarks: defaultdict[str, list[Picture]] = defaultdict(list)
+    for picture in sorted(lineup.pictures, key=lambda picture: picture.page or 0):
+        for remark in _remarks(result, picture):
+            remarks[remark].append(picture)
+    lines = [_work_line(result.work, result.plain_work), *result.notes]
+    lines += [f"{_labels(pictures)}: {remark}" for remark, pictures in remarks.items()]
     for name, pages in lineup.anchors.items():
-        if any(name in frame.names for frame in lineup.frames):
+        if any(name in picture.names for picture in lineup.pictures):
             lines.append(f"Anchors for {name}: {_pages(pages)}.")
     for name in book.portraits if book else ():
-        if views := sum(frame.page is None and name in frame.names for frame in lineup.frames):
+        if views := sum(picture.page is None and name in picture.names for picture in lineup.pictures):
             lines.append(f"References for {name}: {views}.")
-    return "\n".join([*lines, *(_page_line(frame, lineup) for frame in lineup.shown if book)])
+    return "\n".join([*lines, *(_page_line(picture, lineup) for picture in lineup.shown if book)])
 
 
-def _remarks(book: Book | None, frame: Frame, regions: Regions | None, ledger: Ledger) -> Iterator[str]:
-    if book and frame.page is not None and frame.row is not None:
-        page = book.story.pages[frame.page]
+def _work_line(work: Work, plain: Work) -> str:
+    line = f"UNet rows: {work.rows}, against {plain.rows} plain."
+    if not work.flops or not plain.flops:
+        return line
+    share = work.flops / plain.flops
+    change = f"{1 - share:.0%} saved" if share <= 1 else f"{share - 1:.0%} more"
+    return f"{line} Estimated compute: {share:.2f} of plain ({change})."
+
+
+def _remarks(result: Result, picture: Picture) -> Iterator[str]:
+    book, regions = result.book, result.regions.get(picture)
+    if book and picture.page is not None and picture.row is not None:
+        page = book.story.pages[picture.page]
         if page.doubt:
             yield page.doubt
-        if ledger.shared_layers and (places := automatic_places(book.story, page)):
+        if result.shared and (places := automatic_places(book.story, page)):
             tags = " ".join(f"[{name} {place}]" for name, place in places.items())
             yield f"masks cannot tell characters of one kind apart, so it ran as {tags}."
     if regions:
@@ -65,14 +57,14 @@ def _remarks(book: Book | None, frame: Frame, regions: Regions | None, ledger: L
             yield f"{first} and {second} were parted by position. If they mix, add [{first} left] [{second} right]."
 
 
-def _page_line(frame: Frame, lineup: Lineup) -> str:
-    anchor = any(frame.page in pages for pages in lineup.anchors.values())
-    return f"{frame.label}: {listed(frame.names or ['nobody'])}, seed {frame.seed}{', anchor' * anchor}."
+def _page_line(picture: Picture, lineup: Lineup) -> str:
+    anchor = any(picture.page in pages for pages in lineup.anchors.values())
+    return f"{picture.label}: {listed(picture.names or ['nobody'])}, seed {picture.seed}{', anchor' * anchor}."
 
 
-def _labels(frames: list[Frame]) -> str:
-    pages = {frame.page for frame in frames if frame.page is not None}
-    views = [frame.label for frame in frames if frame.page is None]
+def _labels(pictures: list[Picture]) -> str:
+    pages = {picture.page for picture in pictures if picture.page is not None}
+    views = [picture.label for picture in pictures if picture.page is None]
     return ", ".join([*views, _pages(pages).capitalize()] if pages else views)
 
 

@@ -1,177 +1,117 @@
-"""Everything that one run draws or looks at, and who reads whom."""
+"""The pictures of one run, and whom each of them reads."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from torch import Tensor
 
-from ..book.book import Book, Prompt
-from ..book.zones import Zone, zones_of
+from ..book.book import Book
+from ..book.pictures import Picture, pages_of, references_of
 from ..errors import SamecastError
 from ..seeds import derive_seed
 from ..story.anchors import choose_anchors, running_order
-from .settings import Settings, Sharing
+from .routing import Routing
+from .settings import Masking
 
-# The one character of an ordinary batch.
-ANYONE = "the subject"
-
-
-@dataclass(eq=False)
-class Frame:
-    """A page, or a reference view."""
-
-    label: str
-    seed: int
-    names: tuple[str, ...]
-    zones: tuple[Zone | None, ...]
-    prompt: Prompt | None = None
-    # The index in the story or batch. A reference has none.
-    page: int | None = None
-    # The row in the user's latent. A hidden anchor has none.
-    row: int | None = None
-    # A finished latent, which is noised to each level instead of being sampled.
-    picture: Tensor | None = None
-    # The user's: one for all of `names`, or one each.
-    masks: Tensor | None = None
-    # Whom it reads for each character, and the characters that others read from it.
-    sources: dict[str, list[Frame]] = field(default_factory=dict)
-    lends: set[str] = field(default_factory=set)
+# The pictures that a page takes one character from: its sources.
+Look = tuple[Picture, ...]
 
 
 @dataclass(frozen=True)
 class Lineup:
-    """The frames of a run, each after its sources, and each character's anchor pages."""
+    # Each after its sources.
+    pictures: list[Picture]
+    routing: Routing | None = None
+    looks: Mapping[Picture, Mapping[str, Look]] = field(default_factory=dict)
+    # Each character's anchor pages.
+    anchors: Mapping[str, list[int]] = field(default_factory=dict)
 
-    frames: list[Frame]
-    anchors: dict[str, list[int]]
+    @cached_property
+    def shown(self) -> list[Picture]:
+        return sorted((own for own in self.pictures if own.row is not None), key=lambda own: own.row or 0)
+
+    @cached_property
+    def lends(self) -> dict[Picture, list[str]]:
+        """The sources, and the characters that others read from each."""
+        read = {
+            (source, name)
+            for picture in self.pictures
+            for name, look in self.looks.get(picture, {}).items()
+            for source in look
+        }
+        return {own: names for own in self.pictures if (names := [name for name in own.names if (own, name) in read])}
 
     @property
-    def shown(self) -> list[Frame]:
-        return sorted((frame for frame in self.frames if frame.row is not None), key=lambda frame: frame.row or 0)
+    def mutual(self) -> bool:
+        return self.routing is not None and self.routing.mutual
+
+    def sources(self, picture: Picture) -> set[Picture]:
+        return {source for look in self.looks.get(picture, {}).values() for source in look}
+
+    def with_sources(self, pictures: Iterable[Picture]) -> list[Picture]:
+        """`pictures` and all that they depend on, in order."""
+        needed = set(pictures)
+        waiting = list(needed)
+        while waiting:
+            new = self.sources(waiting.pop()) - needed
+            needed |= new
+            waiting += new
+        return [picture for picture in self.pictures if picture in needed]
 
 
-def line_up(book: Book | None, count: int, seed: int, settings: Settings, retouching: bool) -> Lineup:
+def line_up(
+    book: Book | None, count: int, seed: int, routing: Routing | None, masking: Masking | None, retouching: bool
+) -> Lineup:
     """`count` is the number of latents. `retouching` means that they are finished pictures, as in an upscale."""
-    if book:
-        pages = [_story_frame(book, index, seed) for index in range(len(book.prompts))]
-    else:
-        pages = [Frame(f"Page {n + 1}", derive_seed(seed, n), (ANYONE,), (None,), page=n) for n in range(count)]
+    pages = pages_of(book, count, seed)
     indices = book.shown if book else range(count)
-    if settings.masking and settings.masking.masks is not None:
-        _hand_out(settings.masking.masks, pages, [pages[index] for index in indices])
-
-    # Another take, or a retouched page, is a new frame, so that the page as it was can stay an anchor.
-    held = book.latents if book and retouching else None
+    masks = _shared_out(masking.masks, pages, indices) if masking and masking.masks is not None else {}
+    finished = (book.latents if book and retouching else None) or {}
     variation = book.variation if book else 0
-    shown = [replace(pages[index], sources={}, lends=set()) if held or variation else pages[index] for index in indices]
-    for row, frame in enumerate(shown):
-        frame.row = row
-        frame.seed = derive_seed(frame.seed, "variation", variation) if variation else frame.seed
-    for index, latent in (held or {}).items():
-        pages[index].picture = latent
 
-    sharing = settings.active_sharing
-    if not sharing:
-        return Lineup(shown, {})
-    references = _references(book) if book else {}
+    shown = []
+    for row, index in enumerate(indices):
+        own = derive_seed(pages[index].seed, "variation", variation) if variation else pages[index].seed
+        shown.append(replace(pages[index], row=row, seed=own, masks=masks.get(index)))
+    if not routing:
+        return Lineup(shown)
+    # Another take, or a retouched page, is a picture of its own, so that the page as it was can stay an anchor.
+    same = {} if finished or variation else dict(zip(indices, shown, strict=True))
+    pages = [same.get(n) or replace(page, masks=masks.get(n), finished=finished.get(n)) for n, page in enumerate(pages)]
+
+    references = references_of(book) if book else {}
     tagged = {index for index, page in enumerate(book.story.pages) if page.tags.anchor} if book else set()
-    casts = [frame.names for frame in pages]
-    chosen = choose_anchors(casts, tagged, len(pages) if sharing.all_to_all else sharing.anchors)
-    anchors = {name: own for name, own in chosen.items() if name not in references}
+    casts = [page.names for page in pages]
+    anchors = choose_anchors(casts, tagged, routing.sharing.anchors)
+    showing = {name: [page for page in pages if name in page.names] for name in anchors}
     views = [view for own in references.values() for view in own]
     ordered = list(dict.fromkeys([*views, *(pages[index] for index in running_order(casts, tagged)), *shown]))
-    _connect(ordered, pages, references, anchors, sharing)
-    frames = with_sources(shown, ordered)
-    for frame in frames:
-        for name, sources in frame.sources.items():
-            for source in sources:
-                source.lends.add(name)
-    return Lineup(frames, {} if sharing.all_to_all else anchors)
+
+    looks: dict[Picture, dict[str, Look]] = {}
+    for page in (own for own in ordered if own.finished is None):
+        earlier = {
+            name: [pages[n] for n in anchors[name] if pages[n] in looks or pages[n].finished is not None]
+            for name in page.names
+        }
+        found = {name: routing.look(page, references.get(name, []), earlier[name], showing[name]) for name in earlier}
+        looks[page] = {name: tuple(look) for name, look in found.items() if look}
+    used = {} if routing.mutual else {name: own for name, own in anchors.items() if name not in references}
+    return Lineup(Lineup(ordered, routing, looks).with_sources(shown), routing, looks, used)
 
 
-def with_sources(frames: Iterable[Frame], ordered: Sequence[Frame]) -> list[Frame]:
-    """`frames` and all that they depend on, in the order of `ordered`."""
-    needed = set(frames)
-    waiting = list(needed)
-    while waiting:
-        new = {source for sources in waiting.pop().sources.values() for source in sources} - needed
-        needed |= new
-        waiting += new
-    return [frame for frame in ordered if frame in needed]
-
-
-def in_groups(lineup: Lineup, most: int) -> list[list[Frame]]:
-    """Splits a run into groups of up to `most` frames, each with its sources. One page's needs are never split."""
-    if len(lineup.frames) <= most:
-        return [lineup.frames]
-    groups: list[list[Frame]] = [[]]
-    drawn: set[Frame] = set()
-    for frame in lineup.shown:
-        if frame not in drawn:
-            group = with_sources([*groups[-1], frame], lineup.frames)
-            if groups[-1] and len(group) > most:
-                groups.append(with_sources([frame], lineup.frames))
-            else:
-                groups[-1] = group
-            drawn.update(groups[-1])
-    return groups
-
-
-def _story_frame(book: Book, index: int, seed: int) -> Frame:
-    page = book.story.pages[index]
-    zones = zones_of(book.story, page)
-    return Frame(f"Page {page.number}", page.seed(seed), page.names, zones, book.prompts[index], index)
-
-
-def _references(book: Book) -> dict[str, list[Frame]]:
-    references: dict[str, list[Frame]] = {}
-    for name, portrait in book.portraits.items():
-        character = book.story.character(name)
-        masks = character.reference_mask
-        for view, picture in enumerate(() if character.reference is None else character.reference.split(1)):
-            seed = derive_seed("reference", name.casefold(), view)
-            frame = Frame(f"{name}'s reference {view + 1}", seed, (name,), (None,), portrait.prompt, picture=picture)
-            frame.masks = None if masks is None else masks[view % len(masks)][None]
-            references.setdefault(name, []).append(frame)
-    return references
-
-
-def _connect(
-    ordered: list[Frame],
-    pages: list[Frame],
-    references: dict[str, list[Frame]],
-    anchors: dict[str, list[int]],
-    sharing: Sharing,
-) -> None:
-    position = {frame: index for index, frame in enumerate(ordered)}
-    for frame in ordered:
-        for name in frame.names if frame.picture is None else ():
-            if sharing.all_to_all:
-                others = [page for page in pages if name in page.names and page is not frame]
-                sources = [*references.get(name, []), *others]
-            else:
-                candidates = references.get(name) or [pages[index] for index in anchors[name]]
-                sources = [
-                    source for source in candidates if source.picture is not None or position[source] < position[frame]
-                ]
-            if sources:
-                frame.sources[name] = sources
-
-
-def _hand_out(masks: Tensor, pages: list[Frame], shown: list[Frame]) -> None:
-    counts = [len(frame.names) for frame in pages]
+def _shared_out(masks: Tensor, pages: list[Picture], shown: Iterable[int]) -> dict[int, Tensor]:
+    """The user's masks, by page index."""
+    counts, shown = [len(page.names) for page in pages], list(shown)
     if len(masks) == 1:
-        shares = [(frame, masks) for frame in pages]
-    elif len(masks) in (len(pages), len(shown)):
-        shares = list(zip(pages if len(masks) == len(pages) else shown, masks.split(1), strict=True))
-    elif len(masks) == sum(counts):
-        shares = list(zip(pages, masks.split(counts), strict=True))
-    else:
-        raise SamecastError(
-            f"Subject Mask: {len(masks)} masks came with {len(pages)} pages, so give one mask, one a page, or one "
-            "for each character on each page."
-        )
-    for frame, own in shares:
-        frame.masks = own
+        return dict.fromkeys(range(len(pages)), masks)
+    if len(masks) in (len(pages), len(shown)):
+        return dict(zip(range(len(pages)) if len(masks) == len(pages) else shown, masks.split(1), strict=True))
+    if len(masks) == sum(counts):
+        return dict(enumerate(masks.split(counts)))
+    raise SamecastError(
+        f"Subject Mask: {len(masks)} masks came with {len(pages)} pages, so give one mask, one a page, or one "
+        "for each character on each page."
+    )

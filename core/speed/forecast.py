@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from ...kernels.extrapolation import extrapolate
+from ..errors import check_range
 
+MOST_SKIPPED = 0.9
+FEWEST_REAL_STEPS = 10
 # What is extrapolated is the velocity, against the noise's angle, as in EDM's preconditioning with this sigma_data.
 # Both stay bounded from the first step to the last, which the denoised picture's slope does not.
 _SIGMA_DATA = 0.5
 # A straight line. A parabola gains little on a smooth run, and loses more where a mask changes.
 _POINTS = 2
+
+
+@dataclass(frozen=True)
+class Forecasting:
+    skip: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_range("Step Forecast", "skip", self.skip, 0, MOST_SKIPPED)
+
+    def skipped(self, count: int) -> set[int]:
+        """Real steps are evenly spaced. Extrapolating far from close ones would magnify each change in a mask."""
+        real = max(count - round(self.skip * count), FEWEST_REAL_STEPS)
+        return set(range(count)) - {round((count - 1) * nth / (real - 1)) for nth in range(real)}
 
 
 class Forecast:

@@ -1,37 +1,36 @@
-"""What a run refuses before sampling, and what makes a speed node back off."""
+"""What a run refuses, and the neighbours that make a speed node back off."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any
+
+from torch import Tensor
 
 from ...core.book.book import Book
 from ...core.errors import SamecastError
 from ...core.sharing.lineup import Lineup
-from ...core.sharing.settings import Settings
+from ...core.sharing.routing import Routing
+from ...core.sharing.settings import Masking
 from ..prompts import BOOK
+from .samplers import sampler_name
 
 # These size their steps, or draw their noise, from the whole batch.
 _BATCH_SAMPLERS = {"dpm_adaptive_function": "dpm_adaptive", "sample_lcm_upscale": "SamplerLCMUpscale"}
 _GRID_PATCHES = ("attn1_patch", "attn2_patch", "attn2_output_patch", "middle_patch")
 
 
-def sampler_name(sampler: Any) -> str:
-    return str(getattr(getattr(sampler, "sampler_function", None), "__name__", ""))
-
-
-def check_inputs(guider: Any, book: Book | None, settings: Settings, count: int) -> None:
+def check_inputs(guider: Any, book: Book | None, routing: Routing | None, masking: Masking | None, count: int) -> None:
     positive = guider.conds.get("positive", [])
     if book:
-        _check_story(guider, book, settings, count)
+        _check_story(guider, book, routing, masking, count)
         return
-    if settings.masking and settings.masking.masks is None:
+    if masking and masking.masks is None:
         raise SamecastError(
             "Subject Mask: the sampler's positive is not a story, so connect Story Prompts to it, or give Subject "
             "Mask your own masks."
         )
-    if settings.active_sharing:
+    if routing:
         for entry in positive:
             if (prompts := len(entry["cross_attn"])) not in (1, count):
                 raise SamecastError(
@@ -45,22 +44,22 @@ def check_inputs(guider: Any, book: Book | None, settings: Settings, count: int)
             )
 
 
-def _check_story(guider: Any, book: Book, settings: Settings, count: int) -> None:
+def _check_story(guider: Any, book: Book, routing: Routing | None, masking: Masking | None, count: int) -> None:
     if count != len(book.shown):
         raise SamecastError(
             f"Story Prompts: positive holds {len(book.shown)} pages but the latent holds {count}, so connect the "
             "latent that came with it, or choose pages with Pick Pages."
         )
-    pages, sharing = len(book.prompts), settings.active_sharing
-    # Under all_to_all the pages that were not picked run in the same call, and need their rows too.
-    sizes = (1, pages) if sharing and sharing.all_to_all else (1, count, pages)
+    pages = len(book.prompts)
+    # Where pages read one another, those that were not picked run in the same call, and need their rows too.
+    sizes = (1, pages) if routing and routing.mutual else (1, count, pages)
     for branch, entries in guider.conds.items():
         for what, size in (found for entry in entries for found in _batches(entry, branch)):
             if size not in sizes:
                 raise SamecastError(
                     f"Story Prompts: {size} {what} came with {pages} pages, so give one for all, or one a page."
                 )
-    if not sharing:
+    if not routing:
         return
     story = [entry for entry in guider.conds["positive"] if BOOK in entry]
     if all("area" in entry or entry.get("set_area_to_bounds") for entry in story):
@@ -76,7 +75,7 @@ def _check_story(guider: Any, book: Book, settings: Settings, count: int) -> Non
                 f"Character {character.name}: the reference is another model's latent, so encode it with this "
                 "checkpoint's VAE."
             )
-        if character.reference_mask is not None and not settings.masking:
+        if character.reference_mask is not None and not masking:
             raise SamecastError(f"Character {character.name}: reference_mask needs masks, so add a Subject Mask node.")
 
 
@@ -106,7 +105,7 @@ def check_neighbours(guider: Any, sampler: Any, lineup: Lineup, story: bool, spl
             "Samecast: Self-Attention Guidance remembers only the last page that ran, so use Perturbed Attention "
             "Guidance in its place."
         )
-    if not story or len(lineup.frames) == 1:
+    if not story or len(lineup.pictures) == 1:
         return
     if type(guider).__name__ == "Guider_PerpNeg" or _made_by([options.get("sampler_cfg_function")], "PerpNeg"):
         raise SamecastError("Samecast: Perp-Neg mixes all pages into one projection, so use another guider.")
@@ -118,26 +117,30 @@ def _made_by(functions: list[Any], node: str) -> bool:
     return any(getattr(function, "__qualname__", "").startswith(f"{node}.") for function in functions)
 
 
-def why_no_speed(sampler: Any) -> str | None:
-    name = sampler_name(sampler)
-    if "lcm" in name:
-        return "the LCM sampler takes few, large steps"
-    if name in ("dpm_fast_function", "dpm_adaptive_function"):
-        return "this sampler does not follow the sigmas"
-    return None
+def check_anchors(book: Book, lineup: Lineup, latent: Tensor, adds_noise: bool) -> None:
+    """A pass that starts from pictures needs its hidden anchors' too."""
+    known = book.latents or {}
+    # A second stage can resume them only from where the first stage left the shown pages.
+    if not adds_noise and not all(
+        page in known and known[page].equal(own) for page, own in zip(book.shown, latent.split(1), strict=True)
+    ):
+        known = {}
+    for picture in lineup.pictures:
+        if picture.row is None and picture.finished is None and picture.page not in known:
+            raise SamecastError(
+                f"Pick Pages: this pass starts from pictures but has none of {picture.label.lower()}, which is an "
+                "anchor, so connect the whole book's sampled latent to Pick Pages."
+            )
 
 
-def why_no_cut(guider: Any, sampler: Any) -> str | None:
-    if sampler_name(sampler).endswith("_pp") or guider.model_options.get("disable_cfg1_optimization"):
-        return "the sampler or another patch needs the unconditional pass"
-    if getattr(guider, "uncond_model_patcher", None) is not None:
-        return "the negative prompt runs on another model"
-    if all(math.isclose(getattr(guider, scale, 1.0), 1.0) for scale in ("cfg", "cfg1", "cfg2")):
-        return "at cfg 1 there is no unconditional pass to save"
-    return None
+def retiled() -> SamecastError:
+    return SamecastError(
+        "Samecast: another node tiles or merges the model's tokens, as HyperTile and ToMe do, so remove that node."
+    )
 
 
 def why_no_subsets(model_options: dict[str, Any]) -> str | None:
+    """Why a method that runs only some tokens must stay off."""
     options = model_options["transformer_options"]
     patches = options.get("patches", {})
     if options.get("patches_replace", {}).get("attn1") or any(patches.get(name) for name in _GRID_PATCHES):

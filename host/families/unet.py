@@ -42,10 +42,9 @@ def read_layout(model: Any, node: str) -> Layout:
     return layout
 
 
-def transformer_blocks(model: Any) -> dict[StackKey, Any]:
-    """Each stack's live blocks. They are looked up for each run, because the host may reload a model as a copy."""
-    layers = _layers(model.diffusion_model)
-    return {key: layer.transformer_blocks for key, layer in layers if isinstance(layer, SpatialTransformer)}
+def transformer_blocks(model: Any) -> list[Any]:
+    """Each stack's live blocks. They are looked up for each call, because the host may reload a model as a copy."""
+    return [own.transformer_blocks for _, own in _layers(model.diffusion_model) if isinstance(own, SpatialTransformer)]
 
 
 def _layers(unet: Any) -> Iterator[tuple[StackKey, Any]]:

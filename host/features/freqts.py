@@ -1,132 +1,105 @@
-"""FreqTS's hooks: whole transformer stacks on the selected tokens, and cached results for the rest."""
+"""FreqTS: whole transformer stacks on the selected tokens, and cached results for the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from ...core.layout import StackKey
-from ...core.masks.regions import Grid
-from ...core.sharing.lineup import Frame
-from ...core.sharing.settings import Selection
-from ...core.speed.selection import Ranking
-from ...kernels.frequency import amplitude, spatial_detail
-from ...kernels.pooling import pool, unpool
-from ..steps.batch import Row, upload
-from ..steps.conds import POSITIVE, Lane
-from .pruning import take
+from ...core.book.pictures import Picture
+from ...core.book.rows import POSITIVE
+from ...core.speed.freqts.caches import Caches, StackPass, numbers_a_row
+from ...core.speed.freqts.selection import Selection
+from ...kernels.pruning import take
+from ..compat.refusals import why_no_subsets
+from ..families.unet import transformer_blocks
+from ..steps.batch import Batch, Evaluation, Options
+from ..steps.feature import Call, Feature
+from ..steps.layers import SELECTED, Attention, grid_of, hooked, on_grid, replacements, upload, with_options
 
 
-@dataclass
-class StackCache:
-    """What one row last computed in one stack, at every token."""
+class FreqTS(Feature[Selection]):
+    order = 60
+    patches_layers = saves_time = True
+    _groups = 0
+    _running: StackPass | None = None
 
-    grid: Grid
-    residual: Tensor
-    # For each block, averaged over 2x2 cells. Exact ones take four times the memory, for about a decibel.
-    keys_values: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        setup = self.setup
+        if self.settings.high_share == 1 or not self.may_save("FreqTS", why_no_subsets(setup.guider.model_options)):
+            return False
+        skipped = {step for own in earlier for step in own.skips}
+        self._low_keeps = self.settings.partial_steps(setup.steps.count, skipped)
+        self._caches = Caches(self.settings)
+        self._bytes = setup.bytes_a_number * numbers_a_row(setup.layout, setup.size)
+        self.group_size = max(self.settings.cache_megabytes * 2**20 // self._bytes, 1)
+        return bool(self._low_keeps)
 
+    def memory(self, group: Sequence[Picture]) -> float:
+        return len(group) * self._bytes
 
-class Caches:
-    """FreqTS's memory for one group of frames."""
+    def kind(self, picture: Picture, evaluation: Evaluation) -> Hashable:
+        """A batch runs in part only if all its rows have caches, which must not hang on its other pages."""
+        guided = picture in evaluation.guided
+        return frozenset(role for role in self._caches.roles(picture) if guided or role.branch == POSITIVE)
 
-    def __init__(self, settings: Selection) -> None:
-        self.settings = settings
-        self.stacks: dict[Frame, dict[tuple[Lane, StackKey], StackCache]] = {}
-        self._rankings: dict[tuple[Frame, StackKey], tuple[Grid, Ranking]] = {}
-        self._scores: dict[tuple[Frame, StackKey], tuple[Grid, Tensor]] = {}
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        if batch.evaluation.nth_pass:
+            return inner(batch)
+        self._caches.begin(batch.pictures, batch.roles.values(), self._low_keeps.get(batch.evaluation.step))
+        stacks = self.setup.layout.stacks
+        batch = hooked(with_options(batch, **{SELECTED: None}), "attn1", stacks, self._self_attention)
+        if replacements(batch.options["transformer_options"], "attn2"):
+            batch = hooked(batch, "attn2", stacks, self._cross_attention)
+        with ExitStack() as hooks:
+            # The host has no seam around a stack's feed-forward layers that every version calls.
+            for blocks in transformer_blocks(batch.evaluation.model):
+                hooks.enter_context(blocks[0].register_forward_pre_hook(partial(self._enter, batch), with_kwargs=True))
+                hooks.enter_context(blocks[-1].register_forward_hook(self._leave))
+            outputs = inner(batch)
+        self._caches.rank()
+        return outputs
 
-    def cover(self, frame: Frame, lanes: Collection[Lane]) -> bool:
-        """Whether the frame's last whole step ran all of these lanes."""
-        cached = {lane for lane, _ in self.stacks.get(frame, {})}
-        return bool(cached) and all(lane in cached or lane.window for lane in lanes)
+    def forget(self) -> None:
+        self._groups += 1
+        self._running = None
+        self._caches.clear()
 
-    def score(self, frame: Frame, stack: StackKey, tokens: Tensor, grid: Grid) -> None:
-        scores = amplitude(tokens) if self.settings.score == "amplitude" else spatial_detail(tokens, grid)
-        self._scores[frame, stack] = grid, scores
+    def finish(self) -> None:
+        if (groups := self._groups) > 1:
+            self.notes.append(f"FreqTS ran {groups} groups, each with its anchors. More cache_megabytes is quicker.")
 
-    def rank(self) -> None:
-        """Ranks what the evaluation scored. Done between evaluations, since it waits for the device."""
-        self._rankings |= {key: (grid, Ranking(scores.cpu())) for key, (grid, scores) in self._scores.items()}
-        self._scores.clear()
+    def _enter(self, batch: Batch, _: Any, args: tuple[Tensor], kwargs: Options) -> tuple[tuple[Tensor], Options]:
+        (tokens,), options = args, kwargs["transformer_options"]
+        rows, key, grid = batch.rows(options, len(tokens)), options["block"], grid_of(options)
+        if not (selected := self._caches.select(rows, key, grid)):
+            self._running = StackPass(tokens, grid, self._caches.refill(rows, key, tokens, grid), None)
+            options[SELECTED] = None
+            return args, kwargs
+        positions, options[SELECTED] = upload(selected[0], tokens), selected[0].numpy()
+        self._running = StackPass(tokens, grid, selected[1], positions)
+        stack = next(own for own in self.setup.layout.stacks if own.key == key)
+        self.flops -= (tokens.shape[:2].numel() - positions.numel()) * stack.token_flops(tokens.shape[1])
+        return (take(tokens, positions),), kwargs
 
-    def select(self, frame: Frame, stack: StackKey, grid: Grid, low_keep: float) -> Tensor | None:
-        ranked_grid, ranking = self._rankings.get((frame, stack), (None, None))
-        return ranking.select(self.settings.high_share, low_keep) if ranking and ranked_grid == grid else None
+    def _self_attention(self, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        assert self._running is not None
+        if self._running.positions is not None:
+            return owner(q, *self._running.with_kept(options["block_index"], k, v), options)
+        self._running.keep(on_grid(k, options), on_grid(v, options))
+        return owner(q, k, v, options)
 
-    def clear(self) -> None:
-        self.stacks.clear()
-        self._scores.clear()
+    def _cross_attention(self, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        """An owner may infer the grid from the number of tokens, as IPAdapter's regional masks do."""
+        if not self._running or self._running.positions is None:
+            return owner(q, k, v, options)
+        spread = self._running.spread(q, q.new_zeros(*self._running.entered.shape[:2], q.shape[2]))
+        return take(owner(spread, k, v, options), self._running.positions)
 
-
-class Selector:
-    """Runs the stacks of one call. With `low_keep` None they run whole and refill the caches."""
-
-    def __init__(self, caches: Caches, frames: Sequence[Frame], low_keep: float | None) -> None:
-        self._caches = caches
-        self._low_keep = low_keep
-        self._chosen: dict[Hashable, Tensor | None] = {}
-        if low_keep is None:
-            caches.stacks |= {frame: {} for frame in frames}
-        # These describe the stack that is running.
-        self.selected: list[Tensor] | None = None
-        self.positions: Tensor | None = None
-        self._own: list[StackCache] = []
-        self._entered: Tensor | None = None
-
-    def enter(self, rows: Sequence[Row], stack: StackKey, tokens: Tensor, grid: Grid) -> Tensor:
-        """The tokens that the stack's blocks should run on."""
-        self._entered = tokens
-        if rows[0].lane.window:
-            return tokens
-        cached = [self._caches.stacks[frame].get((lane, stack)) for frame, lane in rows]
-        usable = [cache for cache in cached if cache and cache.grid == grid]
-        if self._low_keep is not None and len(usable) == len(rows):
-            chosen = [self._choose(row.frame, stack, grid, self._low_keep) for row in rows]
-            if all(own is not None for own in chosen):
-                self.selected, self._own = [own for own in chosen if own is not None], usable
-                self.positions = upload(torch.stack(self.selected), tokens.device)
-                return take(tokens, self.positions)
-        for (frame, lane), own in zip(rows, tokens, strict=True):
-            self._own.append(StackCache(grid, torch.empty_like(own)))
-            self._caches.stacks[frame][lane, stack] = self._own[-1]
-            if lane.branch == POSITIVE and lane.writes:
-                self._caches.score(frame, stack, own, grid)
-        return tokens
-
-    def keys_values(self, block: int, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        """Keys and values for the whole grid. Tokens that are not run must stay visible, or the picture falls apart."""
-        if self.positions is None:
-            for cache, keys, values in zip(self._own, k, v, strict=False):
-                cache.keys_values.append((pool(keys, cache.grid), pool(values, cache.grid)))
-            return k, v
-        grid, positions = self._own[0].grid, self.positions[..., None].expand_as(k)
-        keys, values = (
-            torch.stack(own) for own in zip(*(cache.keys_values[block] for cache in self._own), strict=True)
-        )
-        return unpool(keys, grid).scatter_(1, positions, k), unpool(values, grid).scatter_(1, positions, v)
-
-    def leave(self, out: Tensor) -> Tensor:
-        """The stack's output at every token."""
-        entered, positions = self._entered, self.positions
-        assert entered is not None
-        caches = self._own
-        self.release()
-        if positions is None:
-            for cache, before, after in zip(caches, entered, out, strict=False):
-                torch.sub(after, before, out=cache.residual)
-            return out
-        for cache, own, before, after in zip(caches, positions, entered, out, strict=True):
-            cache.residual[own] = after - before[own]
-        return entered + torch.stack([cache.residual for cache in caches])
-
-    def release(self) -> None:
-        self.selected, self.positions, self._own, self._entered = None, None, [], None
-
-    def _choose(self, frame: Frame, stack: StackKey, grid: Grid, low_keep: float) -> Tensor | None:
-        if (frame, stack) not in self._chosen:
-            self._chosen[frame, stack] = self._caches.select(frame, stack, grid, low_keep)
-        return self._chosen[frame, stack]
+    def _leave(self, _: Any, __: Any, out: Tensor) -> Tensor:
+        assert self._running is not None
+        out, self._running = self._running.leave(out), None
+        return out

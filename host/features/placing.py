@@ -2,59 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
-from comfy.ldm.modules.attention import attention_pytorch
 from torch import Tensor
 
-from ...core.book.zones import inside_zones
-from ...core.masks.regions import Grid, Regions
-from ...core.sharing.lineup import Frame
-from ..steps.batch import Options, Row, upload
-
-# Added to the scores of hidden words. Finite, so that it is safe in fp16 on every backend.
-_HIDDEN = -20.0
+from ...core.masks.words import is_placed, placing_bias
+from ...core.sharing.settings import Sharing
+from ..steps.batch import Batch, Options
+from ..steps.feature import Call, Feature
+from ..steps.layers import Attention, attention, biased_attention, grid_of, hooked, upload
 
 
-def is_placed(frame: Frame, regions: Mapping[Frame, Regions]) -> bool:
-    return frame.picture is None and (any(frame.zones) or (frame in regions and bool(regions[frame].parted)))
+class Placing(Feature[Sharing]):
+    order = 30
+    patches_layers = True
+
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        return self.setup.lineup.routing is not None
+
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        if any(is_placed(picture, batch.evaluation.regions.get(picture)) for picture in batch.pictures):
+            batch = hooked(batch, "attn2", self.setup.layout.stacks, partial(_attend, batch, {}))
+        return inner(batch)
 
 
-class Placer:
-    def __init__(self, regions: Mapping[Frame, Regions]) -> None:
-        self._regions = regions
-        self._biases: dict[Hashable, Tensor] = {}
-
-    def places(self, row: Row) -> bool:
-        return row.lane.story_length is not None and row.lane.window is None and is_placed(row.frame, self._regions)
-
-    def attend(
-        self, row: Row, q: Tensor, k: Tensor, v: Tensor, options: Options, grid: Grid, selected: Tensor | None
-    ) -> Tensor:
-        """One row's cross-attention, (tokens, width)."""
-        key = (row, grid, len(k))
-        if key not in self._biases:
-            bias = self._bias(row, grid)
-            self._biases[key] = upload(bias.repeat(1, len(k) // bias.shape[1]).to(q.dtype), q.device)
-        bias = self._biases[key] if selected is None else self._biases[key][selected]
-        settings = {"attn_precision": options["attn_precision"], "transformer_options": options}
-        # Flash and Sage attention take no bias.
-        out: Tensor = attention_pytorch(q[None], k[None], v[None], options["n_heads"], bias[None], **settings)
-        return out[0]
-
-    def _bias(self, row: Row, grid: Grid) -> Tensor:
-        frame, prompt = row.frame, row.frame.prompt
-        assert prompt is not None
-        words = [*(tokens.description for tokens in prompt.characters), *prompt.others]
-        hidden = torch.zeros(len(words), grid[0] * grid[1], dtype=torch.bool)
-        hidden[: len(frame.names)] = ~inside_zones(frame.zones, grid).flatten(1)
-        regions = self._regions.get(frame)
-        if regions and (labels := regions.labels(grid)) is not None:
-            taken = torch.isin(labels, torch.tensor(regions.parted, dtype=torch.long))
-            for index in {*range(len(frame.names)), *regions.parted}:
-                hidden[index] |= taken & (labels != index)
-        bias = torch.zeros(grid[0] * grid[1], row.period)
-        for own, where in zip(words, hidden, strict=True):
-            bias[where.nonzero(), list(own)] = _HIDDEN
-        return bias
+def _attend(
+    batch: Batch, known: dict[Hashable, Tensor], owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
+) -> Tensor:
+    if (alike := (tuple(options["uuids"]), grid_of(options))) not in known:
+        bias = torch.zeros(len(q), q.shape[1], k.shape[1])
+        for own, row in zip(bias, batch.rows(options, len(q)), strict=True):
+            regions = batch.evaluation.regions.get(row.picture)
+            if row.role.story and row.role.window is None and is_placed(row.picture, regions):
+                own.copy_(row.over_keys(placing_bias(row.picture, regions, grid_of(options)), k.shape[1]))
+        known[alike] = upload(bias, q)
+    placed = biased_attention(options, q, k, v, known[alike])
+    # What another pack adds to the plain attention is kept.
+    return placed if owner is attention else placed + (owner(q, k, v, options) - attention(q, k, v, options))

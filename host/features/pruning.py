@@ -1,55 +1,76 @@
-"""Token Pruning's hooks around self-attention."""
+"""Token Pruning. It prunes before self-attention's projections and restores after them, so their cost is saved too."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.masks.regions import BACKGROUND, Grid
+from ...core.errors import check_range
+from ...core.masks.regions import BACKGROUND
 from ...core.seeds import generator
-from ...kernels.pruning import prune
-from ..steps.batch import Row, upload
-from .sharing import Bank
+from ...kernels.pruning import prune, take
+from ..compat.refusals import why_no_subsets
+from ..steps.batch import Batch, Options
+from ..steps.feature import Call, Feature
+from ..steps.layers import SELECTED, SLOTS, grid_of, on_grid, upload, with_options
 
+# Each 2x2 cell keeps one token.
+MOST_PRUNED = 0.75
 # Equation 3's sigma, as its source sets it.
 NOISE = 0.1
 
 
-class Pruner:
-    """Prunes before the projections and restores after them, so that their cost is saved too."""
+@dataclass(frozen=True)
+class Pruning:
+    ratio: float = 0.3
 
-    def __init__(self, ratio: float, step: int, bank: Bank | None) -> None:
-        self._ratio = ratio
-        self._step = step
-        self._bank = bank
-        self._inputs: dict[Hashable, tuple[Tensor, Tensor | None]] = {}
-        # Set from pruning a layer until restoring it.
-        self.slots: Tensor | None = None
-
-    def prune(self, rows: Sequence[Row], tokens: Tensor, grid: Grid) -> Tensor:
-        key = (tuple(rows), grid)
-        if key not in self._inputs:
-            self._inputs[key] = self._noise_and_labels(rows, grid, tokens.device)
-        kept, self.slots = prune(tokens, grid, self._ratio, *self._inputs[key])
-        return take(tokens, kept)
-
-    def restore(self, out: Tensor) -> Tensor:
-        slots, self.slots = self.slots, None
-        return out if slots is None else take(out, slots)
-
-    def _noise_and_labels(self, rows: Sequence[Row], grid: Grid, device: torch.device) -> tuple[Tensor, Tensor | None]:
-        count = grid[0] * grid[1]
-        draws = [generator(row.frame.seed, "pruning", self._step, *grid) for row in rows]
-        noise = NOISE * torch.stack([torch.randn(count, generator=draw) for draw in draws])
-        labels = [self._bank.labels(row, grid) if self._bank else None for row in rows]
-        if all(own is None for own in labels):
-            return upload(noise, device), None
-        filled = torch.stack([torch.full((count,), BACKGROUND) if own is None else own for own in labels])
-        return upload(noise, device), upload(filled, device)
+    def __post_init__(self) -> None:
+        check_range("Token Pruning", "ratio", self.ratio, 0, MOST_PRUNED)
 
 
-def take(tokens: Tensor, positions: Tensor) -> Tensor:
-    """(rows, tokens, width) at (rows, count) positions."""
-    return tokens[torch.arange(len(tokens), device=tokens.device)[:, None], positions]
+class TokenPruning(Feature[Pruning]):
+    order = 50
+    patches_layers = saves_time = True
+
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        return self.settings.ratio > 0 and self.may_save(
+            "Token Pruning", why_no_subsets(self.setup.guider.model_options)
+        )
+
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        patches = dict(batch.options["transformer_options"].get("patches", {}))
+        # Innermost, so that other packs' output patches see every token.
+        patches["attn1_patch"] = [*patches.get("attn1_patch", []), partial(self._prune, batch, {})]
+        patches["attn1_output_patch"] = [on_grid, *patches.get("attn1_output_patch", [])]
+        return inner(with_options(batch, patches=patches))
+
+    def _prune(
+        self, batch: Batch, known: dict[Hashable, Any], q: Tensor, k: Tensor, v: Tensor, options: Options
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if options.get(SELECTED) is not None:
+            return q, k, v
+        if (alike := (tuple(options["uuids"]), grid_of(options))) not in known:
+            known[alike] = _noise_and_labels(batch, q, options)
+        positions, options[SLOTS] = prune(q, grid_of(options), self.settings.ratio, *known[alike])
+        (rows, tokens, width), count = q.shape, positions.shape[1]
+        saved = 4 * width * (tokens - count) + 2 * (tokens**2 - count**2) - tokens * (tokens // 4)
+        self.flops -= 2 * rows * width * saved
+        kept = take(q, positions)
+        return kept, kept, kept
+
+
+def _noise_and_labels(batch: Batch, q: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
+    rows, grid, count = batch.rows(options, len(q)), grid_of(options), q.shape[1]
+    draws = [generator(row.picture.seed, "pruning", batch.evaluation.step, *grid) for row in rows]
+    noise = (NOISE * torch.stack([torch.randn(count, generator=draw) for draw in draws])).to(q.device)
+    labels = [batch.labels(row, grid) if batch.evaluation.shares else None for row in rows]
+    if all(own is None for own in labels):
+        return noise, None
+    filled = np.stack([np.full(count, BACKGROUND) if own is None else own for own in labels])
+    return noise, upload(torch.from_numpy(filled), q)

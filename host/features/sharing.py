@@ -1,190 +1,172 @@
-"""Shared self-attention for one evaluation. The bank lives as long as this object."""
+"""Shared attention: each page reads its characters' keys and values from their sources.
+
+A source in the same batch is read where it stands. For later batches, what it lends waits in the bank, which lasts one
+evaluation.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.book.pictures import Picture
 from ...core.errors import SamecastError
-from ...core.masks.regions import BACKGROUND, Grid, Regions, with_margin, without_margin
-from ...core.output.report import Ledger
-from ...core.seeds import generator
-from ...core.sharing.lineup import Frame
-from ...core.sharing.settings import Settings
-from ...kernels.attention import Attend, KeysValues, appended, routed_
-from ..steps.batch import Row, upload
-from ..steps.conds import POSITIVE
+from ...core.sharing.routing import Routing
+from ...core.sharing.settings import Sharing
+from ...core.sharing.wiring import Bank, Loan, Wiring
+from ...kernels.attention import Routes, pack, routed_
+from ..compat.refusals import retiled
+from ..steps.batch import Batch, Evaluation, Options
+from ..steps.feature import Call, Evaluate, Feature
+from ..steps.layers import SELECTED, SLOTS, Attention, attention, biased_attention, grid_of, hooked, on_grid, upload
 
-# For each character, and for bystanders under None: its queries, and the page's own keys that they still see.
-Routes = dict[str | None, tuple[Tensor, Tensor]]
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """One layer's projections, (rows, tokens, width), and how they lie on the grid."""
-
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    # Keys and values at every grid position, though pruning or FreqTS computed fewer.
-    grid_k: Tensor
-    grid_v: Tensor
-    grid: Grid
-    # After pruning: for each grid position, the query that stands for it. (rows, positions), on the device.
-    slots: Tensor | None = None
-    # Under FreqTS: for each row, its queries' grid positions, on the CPU.
-    selected: Sequence[Tensor] | None = None
+_NODE = "Shared Attention Patch"
+# What a mask is taken to cover, when reserving memory for the bank.
+_MASK_SHARE = 0.5
 
 
-class Bank:
-    """Indices are worked out on the CPU, once for each frame and resolution, so that no layer waits for the device."""
+class Wired(NamedTuple):
+    """What a call's layers of one size have in common."""
 
-    def __init__(self, settings: Settings, regions: Mapping[Frame, Regions], step: int, ledger: Ledger) -> None:
-        assert settings.sharing is not None
-        self._sharing = settings.sharing
-        self._dropout = settings.masking.dropout if settings.masking else 0.0
-        self._masked = settings.masking is not None
-        self._regions = regions
-        self._step = step
-        self._ledger = ledger
-        self._kept: dict[Hashable, KeysValues | None] = {}
-        self._worked_out: dict[Hashable, Any] = {}
-        self._silent: set[tuple[Frame, str]] = set()
-
-    def strength(self, branch: str) -> float:
-        """Leaving uncond less shared makes CFG push towards the likeness."""
-        if branch == POSITIVE or self._sharing.all_to_all:
-            return self._sharing.strength
-        return self._sharing.strength * (1 - self._sharing.likeness_guidance)
-
-    def excuse(self, frame: Frame, branch: str) -> None:
-        """Records that a frame has no whole-page prompt in this branch just now, and so nothing to lend."""
-        self._silent.add((frame, branch))
-
-    def clear(self) -> None:
-        self._kept.clear()
-        self._worked_out.clear()
-
-    def forget_indices(self) -> None:
-        """Frees the indices of frames that have run, so that memory does not grow with the pages."""
-        self._worked_out.clear()
-
-    def labels(self, row: Row, grid: Grid) -> Tensor | None:
-        key = ("labels", row.frame, grid, row.lane.window)
-        if key not in self._worked_out:
-            self._worked_out[key] = self._regions[row.frame].labels(grid, row.lane.window) if self._masked else None
-        labels: Tensor | None = self._worked_out[key]
-        return labels
-
-    def attend(self, layer: Hashable, rows: Sequence[Row], tokens: Tokens, attend: Attend, plain: Attend) -> Tensor:
-        """The layer's output for all rows. `plain` is the attention that the layer would have run."""
-        for index, row in enumerate(rows):
-            self._write(layer, row, tokens.grid_k[index], tokens.grid_v[index], tokens.grid)
-        banks = [self._read(layer, row) for row in rows]
-        self._ledger.shared_layers += any(banks)
-        if self._masked and not self._sharing.all_to_all:
-            out = plain(tokens.q, tokens.k, tokens.v)
-            for index, (row, bank) in enumerate(zip(rows, banks, strict=True)):
-                self._route(out[index], index, row, bank, tokens, attend)
-            return out
-        if not any(banks):
-            return plain(tokens.q, tokens.k, tokens.v)
-        outputs = []
-        for row, bank, q, k, v in zip(rows, banks, tokens.q, tokens.k, tokens.v, strict=True):
-            # Without masks a source lends the same tokens for each of its characters.
-            lent = list({id(part): part for parts in bank.values() for part in parts}.values())
-            strength = self.strength(row.lane.branch) if lent else 0.0
-            parts = [plain(q[None], k[None], v[None])[0]] if strength < 1 else []
-            if strength > 0:
-                parts.append(appended(attend, q, k, v, lent))
-                self._count(q, len(k) * (strength < 1), lent, k)
-            outputs.append(torch.lerp(parts[0], parts[1], strength) if len(parts) == 2 else parts[0])
-        return torch.stack(outputs)
-
-    def _key(self, layer: Hashable, row: Row, source: Frame, name: str) -> Hashable:
-        # All-to-all pages meet inside one call, where each entry has only its own kind beside it.
-        lane = row.lane.index if self._sharing.all_to_all and source.picture is None else None
-        return layer, row.lane.branch, lane, source, name if self._masked else None
-
-    def _write(self, layer: Hashable, row: Row, k: Tensor, v: Tensor, grid: Grid) -> None:
-        if not (row.lane.writes or self._sharing.all_to_all) or self.strength(row.lane.branch) == 0:
-            return
-        for name in row.frame.lends:
-            key = self._key(layer, row, row.frame, name)
-            if not self._masked:
-                self._kept[key] = (k, v)
-            elif (lent := self._lent(row, name, grid, k.device)) is not None:
-                self._kept[key] = (k[lent], v[lent])
-            else:
-                self._kept[key] = None
-
-    def _read(self, layer: Hashable, row: Row) -> dict[str, list[KeysValues]]:
-        bank: dict[str, list[KeysValues]] = {}
-        for name, sources in row.frame.sources.items() if self.strength(row.lane.branch) else ():
-            for source in sources:
-                key = self._key(layer, row, source, name)
-                if key not in self._kept and (source, row.lane.branch) not in self._silent:
-                    raise SamecastError(
-                        f"Shared Attention Patch: another node skipped {source.label.lower()}, which "
-                        f"{row.frame.label.lower()} reads, so use Step Forecast in place of that cache."
-                    )
-                if (part := self._kept.get(key)) is not None:
-                    bank.setdefault(name, []).append(part)
-        return bank
-
-    def _lent(self, row: Row, name: str, grid: Grid, device: torch.device) -> Tensor | None:
-        """The positions that a source lends for a character: its mask, less the dropout."""
-        key = ("lent", row.frame, name, grid, row.lane.window)
-        if key not in self._worked_out:
-            labels = self.labels(row, grid)
-            lent = None if labels is None else labels == row.frame.names.index(name)
-            if lent is not None and not self._sharing.all_to_all:
-                # The edge holds some background, which would tint the readers' own.
-                lent = without_margin(lent, grid)
-            if lent is not None and self._dropout:
-                draw = generator(row.frame.seed, "dropout", self._step, *grid)
-                lent &= torch.rand(len(lent), generator=draw) >= self._dropout
-            self._worked_out[key] = _positions(lent, device)
-        positions: Tensor | None = self._worked_out[key]
-        return positions
-
-    def _route(
-        self, out: Tensor, index: int, row: Row, bank: dict[str, list[KeysValues]], tokens: Tokens, attend: Attend
-    ) -> None:
-        selected = tokens.selected[index] if tokens.selected else None
-        k, v, strength = tokens.grid_k[index], tokens.grid_v[index], self.strength(row.lane.branch)
-        for name, (queries, own_keys) in self._routes(row, tokens.grid, selected, out.device).items() if bank else ():
-            if name is None or name in bank:
-                lent = [] if name is None else bank[name]
-                queries = queries if tokens.slots is None else tokens.slots[index, queries]
-                routed_(out, attend, tokens.q[index], k, v, lent, queries, own_keys, strength)
-                self._count(queries, len(own_keys), lent, k)
-
-    def _routes(self, row: Row, grid: Grid, selected: Tensor | None, device: torch.device) -> Routes:
-        """No figure sees another, since self-attention is also how one figure comes to wear another's colours."""
-        key = ("routes", row.frame, grid, row.lane.window, id(selected))
-        if key not in self._worked_out:
-            routes: Routes = {}
-            if (labels := self.labels(row, grid)) is not None:
-                # Any of the figure that its mask missed would teach the rest its own look, so the margin is unseen too.
-                background, bystanders = ~with_margin(labels != BACKGROUND, grid), labels >= len(row.frame.names)
-                regions = [(name, labels == own, background) for own, name in enumerate(row.frame.names)]
-                for name, inside, seen in [*regions, (None, bystanders, background | bystanders)]:
-                    if (queries := _positions(inside if selected is None else inside[selected], device)) is not None:
-                        routes[name] = queries, upload(seen.nonzero()[:, 0], device)
-            self._worked_out[key] = routes
-        found: Routes = self._worked_out[key]
-        return found
-
-    def _count(self, queries: Tensor, own_keys: int, lent: Sequence[KeysValues], k: Tensor) -> None:
-        self._ledger.flops += 4 * len(queries) * (own_keys + sum(len(keys) for keys, _ in lent)) * k.shape[1]
+    routes: Routes | None
+    # Whether the routes leave nothing of the plain attention.
+    complete: bool
+    # The tokens that go into the bank, loan after loan.
+    lent: Tensor | None
+    loans: dict[Loan, int]
 
 
-def _positions(chosen: Tensor | None, device: torch.device) -> Tensor | None:
-    if chosen is None or not chosen.any():
-        return None
-    return upload(chosen.nonzero()[:, 0], device)
+class SharedAttention(Feature[Sharing]):
+    order = 40
+    patches_layers = True
+    # Whether any page has read anything.
+    shared = False
+    _fired = False
+
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        if not self.setup.lineup.routing:
+            return False
+        self._routing: Routing = self.setup.lineup.routing
+        self._from, self._to = map(self.setup.sigma_at, (self.settings.start_percent, self.settings.end_percent))
+        self._banks: defaultdict[Hashable, Bank] = defaultdict(Bank)
+        # Pictures with no whole-page prompt in a branch just now, and so nothing to lend.
+        self._silent: set[tuple[Picture, str | None]] = set()
+        return True
+
+    def memory(self, group: Sequence[Picture]) -> float:
+        setup = self.setup
+        numbers = sum(2 * stack.depth * stack.tokens(setup.size) * stack.width for stack in setup.layout.shared)
+        sources = sum(picture in setup.lineup.lends for picture in group)
+        return sources * (_MASK_SHARE if self._routing.masking else 1) * numbers * setup.bytes_a_number
+
+    def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        if not self._shares_at(evaluation.level) or evaluation.model is not self.setup.guider.inner_model:
+            return inner(evaluation)
+        lineup, guided = self.setup.lineup, evaluation.guided
+        # A source keeps its unconditional pass while a reader needs it.
+        guided = set(lineup.with_sources(guided)) if self._routing.strength(False) else guided
+        try:
+            pictures = lineup.with_sources(evaluation.pictures)
+            return inner(replace(evaluation, pictures=pictures, guided=guided, shares=True))
+        finally:
+            self._banks.clear()
+            self._silent.clear()
+
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        sources = [row for row, picture in enumerate(batch.pictures) if picture in self.setup.lineup.lends]
+        if batch.evaluation.shares:
+            silent = set(batch.evaluation.branches) - {role.branch for role in batch.roles.values() if role.lends}
+            self._silent.update((picture, branch) for picture in batch.pictures for branch in silent)
+            batch = hooked(batch, "attn1", self.setup.layout.shared, partial(self._attend, batch, {}))
+        outputs = inner(batch)
+        if batch.evaluation.shares and batch.last:
+            self._check_fired()
+        # One broken anchor would spoil every page that reads it.
+        finite = torch.stack(outputs, 1).isfinite().flatten(1).all(1).tolist() if sources else []
+        if broken := [batch.pictures[row] for row in sources if not finite[row]]:
+            first = min(broken, key=self.setup.lineup.pictures.index).label
+            raise SamecastError(
+                f"{_NODE}: {first}, which other pages read, turned to NaN or infinity, so lower cfg or the LoRA "
+                "strengths, or run the model in bf16 or fp32."
+            )
+        return outputs
+
+    def finish(self) -> None:
+        levels = self.setup.steps.sigmas[:-1]
+        if in_range := any(map(self._shares_at, levels)):
+            self._check_fired()
+        if levels and not self.shared:
+            reason = "no mask found anybody" if in_range else "no step lies between start_percent and end_percent"
+            reason = reason if self.setup.lineup.lends else "no page has an anchor or reference before it"
+            self.notes.append(f"Nothing was shared, because {reason}.")
+
+    def _shares_at(self, level: float) -> bool:
+        return self._to <= level <= self._from
+
+    def _check_fired(self) -> None:
+        if not self._fired:
+            raise SamecastError(
+                f"{_NODE}: its hooks never ran, so remove the node that replaces or compiles the model."
+            )
+
+    def _attend(
+        self,
+        batch: Batch,
+        known: dict[Hashable, Wired],
+        owner: Attention,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        options: Options,
+    ) -> Tensor:
+        self._fired = True
+        bank = self._banks[options["block"], options["block_index"]]
+        stack = None if options.get(SELECTED) is None else options["block"]
+        alike = (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, len(bank), stack)
+        if alike not in known:
+            known[alike] = self._wire(batch, bank, q, k, options)
+        routes, complete, lent, loans = known[alike]
+
+        if complete:
+            out = q.new_empty(q.shape)
+            self.flops -= 4 * q.numel() * k.shape[1]
+        else:
+            # Another pack's attention may hand back its own input, which we must not write into.
+            out = (owner(q, k, v, options) if owner is attention else owner(q, k, v, options).clone()).contiguous()
+        keys, values = (on_grid(own, options).flatten(0, 1) for own in (k, v))
+        if routes:
+            pools = [[keys, *bank.keys], [values, *bank.values]]
+            if SLOTS in options and self._routing.by_place:
+                routes = routes.through(options[SLOTS], q.shape[1])
+            elif SLOTS in options:
+                pools = [[*pool, kept.flatten(0, 1)] for pool, kept in zip(pools, (k, v), strict=True)]
+            k, v = (torch.cat(pool) if len(pool) > 1 else pool[0] for pool in pools)
+            routed_(out.flatten(0, 1), partial(biased_attention, options), q.flatten(0, 1), k, v, routes)
+            self.flops += 4 * routes.queries.numel() * routes.keys.shape[1] * q.shape[2]
+            self.shared = True
+        if lent is not None:
+            bank.keep(keys[lent], values[lent], loans)
+        return out
+
+    def _wire(self, batch: Batch, bank: Bank, q: Tensor, k: Tensor, options: Options) -> Wired:
+        rows, grid, selected = batch.rows(options, len(q)), grid_of(options), options.get(SELECTED)
+        if SLOTS not in options and selected is None and not q.shape[1] == k.shape[1] == grid[0] * grid[1]:
+            raise retiled()
+        labels, step = [batch.labels(row, grid) for row in rows], batch.evaluation.step
+        wiring = Wiring(
+            self.setup.lineup, self._routing, step, rows, labels, grid, q.shape[1], SLOTS in options, selected
+        )
+        routes = wiring.routes(bank.loans, self._silent)
+        packed = Routes(*(upload(own, q) for own in pack(routes, q.shape[1], k.shape[1]))) if routes else None
+        complete = not self._routing.by_place and sum(route.strength == 1 for route in routes) == len(rows)
+        if batch.last or not wiring.lent:
+            return Wired(packed, complete, None, {})
+        lent = torch.from_numpy(np.concatenate(list(wiring.lent.values())))
+        return Wired(packed, complete, upload(lent, q), {loan: len(own) for loan, own in wiring.lent.items()})

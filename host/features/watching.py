@@ -1,54 +1,73 @@
-"""Reading off cross-attention where each character is."""
+"""Subject Mask: reading off cross-attention where each character is."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from ...core.masks.regions import Grid, Regions, resize, token_weights
-from ...core.sharing.lineup import Frame
-from ...kernels.attention import sharpened, subject_attention
-from ..steps.batch import Row, upload
+from ...core.book.rows import POSITIVE
+from ...core.masks.maps import Maps
+from ...core.sharing.settings import Masking
+from ...core.speed.steps import FEW_STEPS
+from ..steps.batch import Batch, Evaluation, Options
+from ..steps.conds import rewind_hooks
+from ..steps.feature import Call, Evaluate, Feature
+from ..steps.layers import SELECTED, Attention, grid_of, hooked
+from .placing import Placing
+
+# A finished picture shows its character best under little noise.
+_CLEAR_PERCENT = 0.6
 
 
-class Watcher:
-    """Sums each call's attention maps on the device, for the frames whose masks need them."""
+class Watching(Feature[Masking]):
+    order = 70
+    patches_layers = True
+    _begun = False
 
-    def __init__(self, frames: Collection[Frame], as_published: bool) -> None:
-        self.frames = frames
-        # The paper uses the subject's tokens alone, and does not sharpen.
-        self._as_published = as_published
-        self._weights: dict[Frame, Tensor] = {}
-        self._sums: dict[Frame, Tensor] = {}
-        self._sharp: dict[Frame, Tensor] = {}
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        return self.setup.book is not None
 
-    def watch(self, rows: Sequence[Row], q: Tensor, k: Tensor, heads: int, grid: Grid) -> None:
-        for row, queries, keys in zip(rows, q, k, strict=True):
-            frame = row.frame
-            if frame.prompt is None or not self._watches(row):
-                continue
-            if frame not in self._weights:
-                weights = token_weights(frame.prompt, row.period, self._as_published)
-                self._weights[frame] = upload(weights, q.device)
-            maps = subject_attention(queries, keys[: row.period], heads, self._weights[frame]).unflatten(1, grid)
-            if (total := self._sums.get(frame)) is not None:
-                maps = total + (maps if maps.shape == total.shape else resize(maps, (total.shape[1], total.shape[2])))
-            self._sums[frame] = maps
+    def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        """Begins with extra positive-only passes, for masks that cannot wait for the running average."""
+        if not self._begun and not evaluation.nth_pass:
+            self._begun = True
+            features = [own for own in evaluation.features if isinstance(own, Placing | Watching)]
+            glance = replace(evaluation, conds=[self.setup.guider.conds[POSITIVE]], branches=[POSITIVE])
+            glance = replace(glance, features=features, shares=False)
+            wanted = [picture for picture, regions in evaluation.regions.items() if regions.needs_maps]
+            if finished := [picture for picture in wanted if picture.finished is not None]:
+                inner(replace(glance, pictures=finished, level=self.setup.sigma_at(_CLEAR_PERCENT)))
+                rewind_hooks(self.setup.guider)
+                for reference in (picture for picture in finished if picture.page is None):
+                    evaluation.regions[reference].settle_polarity()
+            # With few steps, the first is too large to leave unshared.
+            if self.setup.steps.count < FEW_STEPS and evaluation.shares:
+                inner(replace(glance, pictures=[picture for picture in wanted if picture.finished is None]))
+        return inner(evaluation)
 
-    def sharpen(self, rows: Sequence[Row], q: Tensor, grid: Grid) -> None:
-        """Called in the decoder's last block, whose queries serve as features."""
-        for row, features in zip(rows, q, strict=True):
-            if self._watches(row) and not self._as_published and row.frame in self._sums:
-                maps = resize(self._sums[row.frame], grid).flatten(1)
-                self._sharp[row.frame] = sharpened(maps, features).unflatten(1, grid)
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        evaluation, routing, layout = batch.evaluation, self.setup.lineup.routing, self.setup.layout
+        # On a step that shares, a finished picture is only there to lend.
+        pictures = (own for own in batch.pictures if own.finished is None or not evaluation.shares)
+        watched = {picture for picture in pictures if evaluation.regions[picture].needs_maps}
+        if evaluation.nth_pass or not watched:
+            return inner(batch)
+        maps = Maps(layout, watched, refined=not routing or routing.refined)
+        outputs = inner(hooked(batch, "attn2", {*layout.watched, layout.shared[-1]}, partial(_watch, batch, maps)))
+        for picture, sharp, unsharpened in maps.read():
+            evaluation.regions[picture].observe(sharp, unsharpened)
+        return outputs
 
-    def _watches(self, row: Row) -> bool:
-        return row.frame in self.frames and bool(row.lane.story_length) and row.lane.writes
+    def forget(self) -> None:
+        self._begun = False
 
-    def report_to(self, regions: Mapping[Frame, Regions]) -> None:
-        """Done between calls, since it waits for the device. Nothing stays there, however many pages there are."""
-        for frame, total in self._sums.items():
-            regions[frame].observe(self._sharp.get(frame, total).cpu(), total.cpu())
-        for own in (self._weights, self._sums, self._sharp):
-            own.clear()
+
+def _watch(batch: Batch, maps: Maps, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+    if options.get(SELECTED) is None:
+        layer = (*options["block"], options["block_index"])
+        maps.add(layer, batch.rows(options, len(q)), q, k, options["n_heads"], grid_of(options))
+    return owner(q, k, v, options)

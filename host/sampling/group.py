@@ -1,179 +1,168 @@
-"""Sampling one group of frames from first step to last. Most runs are a single group."""
+"""Answering the sampler for one group of pictures, from first step to last. Most runs are a single group."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
+from comfy.patcher_extension import WrappersMP, add_wrapper_with_key
 from torch import Tensor
 
+from ...core.book.pictures import Picture
+from ...core.book.rows import POSITIVE
 from ...core.errors import SamecastError
-from ...core.guidance import Guidance
 from ...core.masks.regions import Regions
-from ...core.sharing.lineup import Frame, with_sources
-from ...core.speed.forecast import Forecast, Hold
-from ...core.speed.steps import FEW_STEPS, Step
-from ..features.freqts import Caches
-from ..features.sharing import Bank
-from ..features.watching import Watcher
-from ..job import Job
-from ..steps.batch import Options
-from ..steps.conds import POSITIVE, Conds, Entry, is_active
-from ..steps.feature import Evaluation, Request, check_finite
-from ..steps.finished import Held
+from ...core.output.result import Work
+from ...core.sharing.batches import in_batches, in_latent_order
+from ..steps.batch import Batch, Evaluation, Options
+from ..steps.conds import Conds, Entry, is_active, rewind_hooks
+from ..steps.feature import Feature, Setup
+from ..steps.finished import Finished
+from ..steps.layers import with_options
 
-Inputs = dict[Frame, Callable[[], Tensor]]
+KEY = "samecast"
 
 
 class Group:
-    def __init__(self, job: Job, guider: Any, frames: list[Frame], like: Tensor) -> None:
-        self._job = job
-        self._model = guider.inner_model
-        self._frames = frames
-        # The sampler's rows: shown pages first, so that previews show them.
-        live = [frame for frame in frames if frame.picture is None]
-        self.live = sorted(live, key=lambda frame: (frame.row is None, frame.row or 0))
-        self._conds = Conds(guider, job.book)
-        self._held = {frame: Held(frame, self._model, like) for frame in frames if frame.picture is not None}
-        for frame, held in self._held.items():
-            self._conds.hold(frame, held.picture)
-        self.regions = {frame: Regions(frame) for frame in frames} if job.settings.masking else {}
-        job.regions |= self.regions
-        self._guidance = Guidance(job.plan)
-        # By pass within an evaluation, then by branch.
-        self._forecasts: dict[int, dict[int, Forecast | Hold]] = {}
-        self._caches = Caches(job.plan.selection) if job.plan.selection else None
-        self._passes = 0
-        self._begun = False
-        # Anchors that an earlier group drew are extra work, which plain sampling would not do.
-        self.new_pages = sum(frame.row is not None for frame in frames)
+    def __init__(
+        self,
+        setup: Setup,
+        features: Sequence[Feature[Any]],
+        pictures: Sequence[Picture],
+        regions: Mapping[Picture, Regions],
+        at_once: int,
+        like: Tensor,
+    ) -> None:
+        self._setup, self._features, self._regions, self._at_once = setup, features, regions, at_once
+        # Sources first, and then as the sampler has them.
+        self._sampled = [picture for picture in pictures if picture.finished is None]
+        self.pages = in_latent_order(self._sampled)
+        self._rows = {page: row for row, page in enumerate(self.pages)}
+        self._finished = {
+            own: Finished(own, setup.guider.inner_model, like) for own in pictures if own not in self._rows
+        }
+        self._conds = Conds(setup.guider, setup.book, {picture: own.latent for picture, own in self._finished.items()})
+        self._passes = itertools.count()
+        # The second is for one page without Samecast.
+        self.work = self.plain_work = Work()
 
-    def close(self) -> None:
-        if self._caches:
-            self._caches.clear()
+    @contextmanager
+    def answering(self, options: Options) -> Iterator[None]:
+        """While this lasts, a sampler with these options gets its predictions from the group."""
+        guider = self._setup.guider
+        rewind_hooks(guider)
+        add_wrapper_with_key(WrappersMP.CALC_COND_BATCH, KEY, self._evaluate, options, True)
+        add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, self._count_passes, guider.model_options, True)
+        try:
+            yield
+        finally:
+            del guider.model_options["transformer_options"]["wrappers"][WrappersMP.PREDICT_NOISE][KEY]
+            for feature in self._features:
+                feature.forget()
 
-    def predict_noise(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
-        """Marks a new evaluation. PAG and the like make further passes within one, which must not advance our state."""
-        self._passes = 0
+    def _count_passes(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
+        self._passes = itertools.count()
         return executor(*args, **kwargs)
 
-    def calc_cond_batch(
+    def _evaluate(
         self, executor: Any, model: Any, conds: list[list[Entry] | None], x: Tensor, sigma: Tensor, options: Options
-    ) -> list[Tensor]:
-        job, level, nth = self._job, float(sigma[0]), self._passes
-        self._passes += 1
-        rows = sum(is_active(entry, level) for entries in conds for entry in entries or ()) * self.new_pages
-        job.ledger.plain_rows += rows
-        job.ledger.plain_flops += rows * job.layout.flops((x.shape[2], x.shape[3]))
-        if job.is_plain:
-            job.ledger.rows, job.ledger.flops = job.ledger.plain_rows, job.ledger.plain_flops
-            return list(executor(model, conds, x, sigma, options))
-        if len(x) != len(self.live):
+    ) -> Any:
+        setup, level = self._setup, float(sigma[0])
+        self.plain_work += self._work(sum(is_active(entry, level) for own in conds for entry in own or ()), x)
+        if not setup.book and not self._features:
+            self.work = self.plain_work * len(self.pages)
+            return executor(model, conds, x, sigma, options)
+        if len(x) != len(self.pages):
             raise SamecastError("Samecast: the sampler or another node changed the batch mid-run, so remove it.")
+        evaluation = Evaluation(
+            model=model,
+            conds=conds,
+            branches=[self._conds.branch_of(entries) for entries in conds],
+            x=x,
+            level=level,
+            options=options,
+            step=setup.steps.at(level),
+            nth_pass=next(self._passes),
+            pages=self.pages,
+            regions=self._regions,
+            pictures=self._sampled,
+            guided=self._rows,
+            # A guider may run a branch on another model, whose layers we do not know.
+            features=self._features if model is setup.guider.inner_model else (),
+        )
+        return _through((own.evaluate for own in self._features), partial(self._in_batches, executor))(evaluation)
 
-        branches = [self._conds.branch_of(entries) for entries in conds]
-        request = Request(executor, model, conds, branches, sigma, level, options)
-        step = job.plan.at(level)
-        # A pass without the positive prompt has nothing to stand in for a cut branch.
-        guided = self._guidance.guided(self.live, level) if POSITIVE in branches else self.live
-        forecasts = self._forecasts.setdefault(nth, {})
-        slots = [slot for slot, branch in enumerate(branches) if branch]
-        if step.forecast and all(slot in forecasts for slot in slots):
-            outputs = [
-                forecasts[slot].predict(step.index, level, x) if slot in slots else torch.zeros_like(x)
-                for slot in range(len(conds))
-            ]
-            return self._cut(outputs, branches, guided)
-
-        outputs = self._evaluate(request, x, step, guided, first=nth == 0)
-        if nth == 0 and POSITIVE in branches and "negative" in branches and guided:
-            self._guidance.observe(self.live, outputs[branches.index(POSITIVE)], outputs[branches.index("negative")])
-        outputs = self._cut(outputs, branches, guided)
-        if job.plan.forecasts:
-            # A branch that sits a step out, as under CFGOverride, starts afresh when it comes back.
-            own = {
-                slot: forecasts.get(slot) or (Hold() if job.stochastic else Forecast(job.plan.sigmas)) for slot in slots
-            }
-            self._forecasts[nth] = own
-            for slot, forecast in own.items():
-                outputs[slot] = forecast.learn(step.index, level, x, outputs[slot])
-            outputs = self._cut(outputs, branches, guided)
+    def _in_batches(self, executor: Any, evaluation: Evaluation) -> list[Tensor]:
+        lineup, x = self._setup.lineup, evaluation.x
+        # The host may part a branch's prompts, and run a reader's before the one under which its source lends.
+        several = any(sum(is_active(entry, evaluation.level) for entry in own or ()) > 1 for own in evaluation.conds)
+        apart = several and evaluation.shares and not lineup.mutual
+        batches = in_batches(lineup, evaluation.pictures, self._at_once, partial(self._kind, evaluation), apart)
+        call = _through((own.call for own in evaluation.features), partial(self._call, executor))
+        outputs = [torch.zeros_like(x) for _ in evaluation.conds]
+        for pictures in batches:
+            batch = self._batch(evaluation, pictures, last=pictures is batches[-1])
+            predictions = call(batch)
+            # Finished pictures come after the pages.
+            if rows := [self._rows[picture] for picture in pictures if picture in self._rows]:
+                for output, own, branch, cut in zip(
+                    outputs, predictions, evaluation.branches, batch.conds, strict=True
+                ):
+                    stand_in = predictions[evaluation.branches.index(POSITIVE)] if branch and cut is None else own
+                    output[rows] = stand_in[: len(rows)]
         return outputs
 
-    def _cut(self, outputs: list[Tensor], branches: list[str | None], guided: list[Frame]) -> list[Tensor]:
-        """Gives unguided pages their positive prediction in every branch, which any CFG formula leaves as it is."""
-        still = set(guided)
-        if rows := [row for row, frame in enumerate(self.live) if frame not in still]:
-            positive = outputs[branches.index(POSITIVE)][rows]
-            for output, branch in zip(outputs, branches, strict=True):
-                if branch:
-                    output[rows] = positive
-        return outputs
+    def _kind(self, evaluation: Evaluation, picture: Picture) -> Hashable:
+        finished, mutual = self._finished.get(picture), self._setup.lineup.mutual
+        own: Hashable
+        # A reference takes no hints or masks, and a hidden anchor may have none.
+        if finished:
+            mixes = self._conds.are_bare and not mutual and finished.latent.shape[2:] == evaluation.x.shape[2:]
+            own = None if mixes else finished.latent.shape
+        else:
+            own = None if self._conds.are_bare or mutual or picture.row is not None else "hidden"
+        return (
+            own,
+            picture in evaluation.guided,
+            *(feature.kind(picture, evaluation) for feature in evaluation.features),
+        )
 
-    def _evaluate(self, request: Request, x: Tensor, step: Step, guided: list[Frame], first: bool) -> list[Tensor]:
-        job = self._job
-        shares = job.plan.shares_at(request.level) and request.model is self._model
-        rows = {frame: row for row, frame in enumerate(self.live)}
-        inputs: Inputs = {
-            frame: partial(x.narrow, 0, rows[frame], 1)
-            if frame in rows
-            else partial(self._held[frame].at, request.level)
-            for frame in self._frames
-            if frame in rows or shares
-        }
-        if first and not self._begun:
-            self._begun = True
-            self._find_first_masks(request, step, inputs if shares else {})
+    def _batch(self, evaluation: Evaluation, pictures: list[Picture], last: bool) -> Batch:
+        x = torch.cat([self._input(evaluation, picture) for picture in pictures])
+        cuts = [
+            self._conds.cut(entries, branch, pictures, evaluation.level, x.shape[2:])
+            if entries and branch and (branch == POSITIVE or pictures[0] in evaluation.guided)
+            else None
+            for entries, branch in zip(evaluation.conds, evaluation.branches, strict=True)
+        ]
+        conds = [None if cut is None else [entry for entry, _ in cut] for cut in cuts]
+        roles = {entry["uuid"]: role for cut in cuts for entry, role in cut or ()}
+        batch = Batch(evaluation, pictures, x, conds, roles, evaluation.options, last)
+        # Says which pages these are, in the form that IPAdapter reads to pick its rows of a batch.
+        book, pages = self._setup.book, [picture.page or 0 for picture in pictures]
+        total = len(book.prompts if book else self._setup.lineup.pictures)
+        window = {"sub_idxs": pages, "full_length": total, "context_length": len(pages)}
+        return batch if pages == list(range(total)) else with_options(batch, ad_params=window)
 
-        bank = Bank(job.settings, self.regions, step.index, job.ledger) if shares else None
-        # A source keeps its unconditional pass while a reader needs it, though only to fill the bank.
-        both = with_sources(guided, self._frames) if bank and bank.strength("negative") else guided
-        if job.all_to_all and guided:
-            both = self._frames
-        watcher = self._watcher(self.live) if first else None
-        caches = self._caches if first else None
-        own_model = request.model is self._model
-        evaluation = Evaluation(job, self._conds, request, step, bank, watcher, caches, job.plan.prune_ratio, own_model)
-        outputs = [torch.zeros_like(x) for _ in request.conds]
-        lent = {}
-        for frame, predictions in evaluation.run(inputs, set(both)):
-            if frame in rows:
-                for output, prediction in zip(outputs, predictions, strict=True):
-                    output[rows[frame]] = prediction
-            if frame.lends:
-                lent[frame] = torch.stack(predictions)
-        if bank:
-            job.check_hooks_fired()
-        check_finite(lent)
-        if caches:
-            caches.rank()
-        return outputs
+    def _input(self, evaluation: Evaluation, picture: Picture) -> Tensor:
+        finished = self._finished.get(picture)
+        return finished.at(evaluation.level) if finished else evaluation.x[self._rows[picture]][None]
 
-    def _find_first_masks(self, request: Request, step: Step, inputs: Inputs) -> None:
-        """Extra positive-only passes, for masks that cannot wait for the running average."""
-        request = replace(request, conds=[self._conds.positive], branches=[POSITIVE])
-        for frame, held in self._held.items() if self.regions else ():
-            # A finished picture shows its character best under little noise.
-            level = held.clear_level
-            clear = replace(request, sigma=torch.full_like(request.sigma, level), level=level)
-            self._look(clear, step, {frame: partial(held.at, level)})
-            if frame.page is None:
-                self.regions[frame].settle_polarity()
-        # Those passes, or an earlier group, have been at later steps.
-        self._conds.rewind()
-        # With few steps, the first is too large to leave unshared.
-        if len(self._job.plan.steps) < FEW_STEPS:
-            self._look(request, step, {frame: own for frame, own in inputs.items() if frame.picture is None})
+    def _call(self, executor: Any, batch: Batch) -> Any:
+        self.work += self._work(len(batch.roles) * len(batch.x), batch.x)
+        sigma = batch.x.new_full([len(batch.x)], batch.evaluation.level)
+        return executor(batch.evaluation.model, batch.conds, batch.x, sigma, batch.options)
 
-    def _look(self, request: Request, step: Step, inputs: Inputs) -> None:
-        if watcher := self._watcher(list(inputs)):
-            watched = {frame: own for frame, own in inputs.items() if frame in watcher.frames}
-            for _ in Evaluation(self._job, self._conds, request, step, watcher=watcher).run(watched, ()):
-                pass
+    def _work(self, rows: int, x: Tensor) -> Work:
+        return Work(1, self._setup.layout.flops((x.shape[2], x.shape[3]))) * rows
 
-    def _watcher(self, frames: list[Frame]) -> Watcher | None:
-        watched = {frame for frame in frames if frame in self.regions and self.regions[frame].needs_maps}
-        return Watcher(watched, as_published=self._job.all_to_all) if watched else None
+
+def _through(wrappers: Iterable[Callable[..., Any]], inner: Callable[..., Any]) -> Callable[..., Any]:
+    """`inner` inside the wrappers, the first outermost."""
+    for wrapper in reversed(list(wrappers)):
+        inner = partial(wrapper, inner=inner)
+    return inner

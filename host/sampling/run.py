@@ -1,125 +1,164 @@
-"""A run: one object that reads all the nodes' settings, owns the hooks, and dies with the sampling."""
+"""A run: it takes the nodes' settings and the sampler's inputs, and returns a result."""
 
 from __future__ import annotations
 
-import logging
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import comfy.model_patcher
+import comfy.utils
 import torch
 from comfy.patcher_extension import WrappersMP, add_wrapper_with_key
-from comfy_api.torch_helpers.torch_compile import COMPILE_KEY
 from torch import Tensor
 
-from ...core.errors import SamecastError
-from ...core.output.report import write_report
+from ...core.book.pictures import Picture
+from ...core.book.rows import POSITIVE
+from ...core.masks.regions import Regions
+from ...core.output.progress import Progress
+from ...core.output.result import Result, Work
+from ...core.sharing.batches import in_groups
 from ...core.sharing.lineup import line_up
-from ...core.sharing.settings import Settings
-from ...core.speed.steps import Circumstances, make_plan
-from ..compat import refusals as checks
+from ...core.sharing.routing import routing_for
+from ...core.speed.steps import Steps
+from ..compat import refusals
 from ..families.unet import read_layout
-from ..job import Job
-from ..loop import KEY, Loop
+from ..features.compiling import Compiling
+from ..features.sharing import SharedAttention
+from ..features.watching import Watching
 from ..prompts import book_in
-from .noise import is_stochastic, is_stock_noise, seeded_noise
+from ..steps.batch import Options
+from ..steps.feature import Feature, Setup
+from ..steps.noise import is_stock_noise, seeded_noise, with_own_noise
+from .group import KEY, Group
+from .memory import Memory
 
-# Under this key a caller may put a function that is given the finished Job and its report.
-LISTENER = "samecast_listener"
-
-
-def outer_sample(
-    executor: Any,
-    noise: Tensor,
-    latent: Tensor,
-    sampler: Any,
-    sigmas: Tensor,
-    denoise_mask: Tensor | None = None,
-    callback: Any = None,
-    disable_pbar: bool = False,
-    seed: int | None = None,
-    **kwargs: Any,
-) -> Any:
-    guider = executor.class_obj
-    # The guider's options are this run's own copy, so nothing here outlives it.
-    options = guider.model_options
-    job = _make_job(guider, options[KEY], noise, latent, sampler, sigmas, denoise_mask is not None, seed or 0)
-    loop = Loop(job, guider, (latent.shape[2], latent.shape[3]), seed or 0)
-    if not job.is_plain:
-        splits = len(job.lineup.frames) > min(job.pages_at_once, loop.group_size) or job.plan.similarity < 1
-        splits = splits or any(frame.lends and not job.all_to_all for frame in job.lineup.frames)
-        checks.check_neighbours(guider, sampler, job.lineup, job.book is not None, splits, job.needs_hooks)
-    if job.book and is_stock_noise(noise, seed or 0):
-        noise = torch.cat([seeded_noise(noise, frame.seed) for frame in job.lineup.shown])
-    around_model = options["transformer_options"]["wrappers"].get(WrappersMP.APPLY_MODEL, {})
-    if job.needs_hooks and around_model.pop(COMPILE_KEY, None):
-        job.plan.notes.append("TorchCompileModel is off, because a compiled model would ignore Samecast's hooks.")
-    add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, KEY, loop.prepare_sampling, options, is_model_options=True)
-    add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, loop.sampler_sample, options, is_model_options=True)
-
-    samples = executor(noise, latent, sampler, sigmas, denoise_mask, callback, disable_pbar, seed, **kwargs)
-
-    if job.settings.active_sharing and len(sigmas) > 1:
-        _check_sharing(job)
-    report = write_report(job.book, job.lineup, job.regions, job.ledger, job.plan.notes)
-    if listener := options.get(LISTENER):
-        listener(job, report)
-    else:
-        logging.info("Samecast:\n%s", report)
-    return samples
+# Each feature's frozen settings.
+Features = Mapping[type[Feature[Any]], Any]
 
 
-def _make_job(
-    guider: Any,
-    settings: Settings,
-    noise: Tensor,
-    latent: Tensor,
-    sampler: Any,
-    sigmas: Tensor,
-    masked: bool,
-    seed: int,
-) -> Job:
-    layout = read_layout(guider.model_patcher.model, "Samecast")
-    book = book_in(guider.conds.get("positive", []))
-    checks.check_inputs(guider, book, settings, len(latent))
-    sampling = guider.model_patcher.get_model_object("model_sampling")
-    adds_noise = bool(noise.any())
-    midway = bool(latent.any()) and float(sigmas[0]) < 0.99 * float(sampling.sigma_max)
-    lineup = line_up(book, len(latent), seed, settings, retouching=adds_noise and (midway or masked))
-    known = (book.latents if book else None) or {}
-    # A second stage can resume hidden anchors only from where the first stage left the shown pages.
-    if not adds_noise and not all(
-        frame.page in known and torch.equal(known[frame.page or 0], own)
-        for frame, own in zip(lineup.shown, latent.split(1), strict=True)
-    ):
-        known = {}
-    for frame in lineup.frames:
-        if midway and frame.row is None and frame.picture is None and frame.page not in known:
-            raise SamecastError(
-                f"Pick Pages: this pass starts from pictures but has none of {frame.label.lower()}, which is an "
-                "anchor, so connect the whole book's sampled latent to Pick Pages."
-            )
-    circumstances = Circumstances(
-        sigmas.tolist(),
-        sampling.percent_to_sigma,
-        adds_noise,
-        checks.why_no_speed(sampler),
-        checks.why_no_cut(guider, sampler),
-        checks.why_no_subsets(guider.model_options),
-    )
-    plan = make_plan(settings, circumstances)
-    if book and "easycache" in guider.model_options["transformer_options"]:
-        plan.notes.append("EasyCache or LazyCache makes pages depend on one another. Step Forecast does not.")
-    if book and not settings.sharing:
-        plan.notes.append("The pages share nothing, because the model has no Shared Attention Patch.")
-    return Job(settings, layout, book, lineup, plan, is_stochastic(sampler))
+class Run:
+    """It changes only the guider's options, which are the host's copy for this sampling."""
 
+    def __init__(
+        self,
+        asked: Features,
+        guider: Any,
+        sampler: Any,
+        sigmas: Tensor,
+        noise: Tensor,
+        latent: Tensor,
+        masked: bool,
+        seed: int,
+    ) -> None:
+        self._noise, self._seed = noise, seed
+        sharing, self._masking = asked.get(SharedAttention), asked.get(Watching)
+        book, routing = book_in(guider.conds.get(POSITIVE, [])), routing_for(sharing, self._masking)
+        refusals.check_inputs(guider, book, routing, self._masking, len(latent))
+        adds_noise, noisiest = bool(noise.any()), guider.model_patcher.get_model_object("model_sampling").sigma_max
+        midway = bool(latent.any()) and float(sigmas[0]) < 0.99 * float(noisiest)
+        lineup = line_up(book, len(latent), seed, routing, self._masking, adds_noise and (midway or masked))
+        if book and midway:
+            refusals.check_anchors(book, lineup, latent, adds_noise)
+        layout, size = read_layout(guider.model_patcher.model, "Samecast"), (latent.shape[2], latent.shape[3])
+        self._setup = Setup(guider, sampler, Steps(sigmas.tolist()), adds_noise, layout, size, book, lineup)
 
-def _check_sharing(job: Job) -> None:
-    in_range = any(job.plan.shares_at(sigma) for sigma in job.plan.sigmas[:-1])
-    if in_range:
-        job.check_hooks_fired()
-    if not job.ledger.shared_layers:
-        if not any(frame.sources for frame in job.lineup.frames):
-            reason = "no page has an anchor or reference before it"
+        self._asked = [kind(settings, self._setup) for kind, settings in asked.items()] + [Compiling(None, self._setup)]
+        self._asked.sort(key=lambda feature: feature.order)
+        self._features: list[Feature[Any]] = []
+        for feature in self._asked:
+            if feature.start(self._features):
+                self._features.append(feature)
+        self._groups = in_groups(lineup, min((own.group_size for own in self._features), default=len(latent)))
+        # Pages that read one another stay together, and so does an ordinary batch that shares nothing.
+        whole = lineup.mutual or not (book or routing)
+        at_once = len(lineup.pictures) if whole else sharing.pages_at_once if sharing else 0
+        self._memory = Memory(self._setup, self._features, self._groups, at_once, latent.shape[1:])
+        if book or self._features:
+            splits = len(lineup.pictures) > max(at_once, 1) or len(self._groups) > 1 or (lineup.lends and not whole)
+            splits = bool(splits) or any(own.parts_pages for own in self._features)
+            hooks = any(own.patches_layers for own in self._features)
+            refusals.check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
+        self._regions: dict[Picture, Regions] = {}
+        self._work = self._plain_work = Work()
+
+    def draw(self, sample: Callable[[Tensor], Tensor]) -> Result:
+        """`sample` is the host's sampling, from noise to latents."""
+        setup, noise, options = self._setup, self._noise, self._setup.guider.model_options
+        if setup.book and is_stock_noise(noise, self._seed):
+            noise = torch.cat([seeded_noise(noise, page.seed) for page in setup.lineup.shown])
+        if setup.book or self._features:
+            add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, KEY, self._memory.reserve, options, True)
+        add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, self._sample_groups, options, True)
+        latents = sample(noise)
+
+        for feature in self._features:
+            feature.finish()
+        notes = [note for feature in self._asked for note in feature.notes]
+        if setup.book and "easycache" in options["transformer_options"]:
+            notes.append("EasyCache or LazyCache makes pages depend on one another. Step Forecast does not.")
+        sharing = [own for own in self._asked if isinstance(own, SharedAttention)]
+        if setup.book and not sharing:
+            notes.append("The pages share nothing, because the model has no Shared Attention Patch.")
+        work = self._work + Work(flops=sum(own.flops for own in self._features))
+        shared = any(own.shared for own in sharing)
+        return Result(latents, setup.book, setup.lineup, self._regions, work, self._plain_work, shared, notes)
+
+    def _sample_groups(
+        self,
+        executor: Any,
+        guider: Any,
+        sigmas: Tensor,
+        extra_args: Options,
+        callback: Callable[..., None] | None,
+        noise: Tensor,
+        latent: Tensor,
+        mask: Tensor | None,
+        disable_pbar: bool,
+    ) -> Tensor:
+        several, at_once = len(self._groups) > 1, self._memory.pages_at_once()
+        progress = Progress(callback, len(self._groups), noise)
+        drawn: dict[int, Tensor] = {}
+        for pictures in self._groups:
+            regions = {picture: Regions(picture) for picture in pictures} if self._masking else {}
+            group = Group(self._setup, self._features, pictures, regions, at_once, noise)
+            options = comfy.model_patcher.create_model_options_clone(extra_args["model_options"])
+            if several and (cache := options["transformer_options"].get("easycache")):
+                # A new one, because after its own reset it skips every step.
+                sampling = guider.inner_model.model_sampling
+                options["transformer_options"]["easycache"] = cache.clone().prepare_timesteps(sampling)
+            inner, rows = executor, progress.begin(group.pages)
+            if self._setup.book or several:
+                draws = (
+                    [(page.seed, 1, [0]) for page in group.pages]
+                    if self._setup.book
+                    else [(self._seed, len(noise), rows)]
+                )
+                sampler = with_own_noise(executor.class_obj, draws)
+                inner = type(executor)(sampler.sample, sampler, executor.wrappers, executor.idx)
+            starts = zip(*(self._start(page, noise, latent, mask) for page in group.pages), strict=True)
+            own_noise, own_latent, own_mask = map(torch.cat, starts)
+            with group.answering(options):
+                args = (own_noise, own_latent, None if mask is None else own_mask, disable_pbar)
+                samples = inner(guider, sigmas, extra_args | {"model_options": options}, progress.step, *args)
+            # Anchors that an earlier group drew are extra work, which plain sampling would not do.
+            self._plain_work += group.plain_work * sum(row not in drawn for row in rows)
+            self._work += group.work
+            self._regions |= regions
+            drawn |= zip(rows, samples, strict=False)
+        return torch.stack([drawn[row] for row in sorted(drawn)])
+
+    def _start(
+        self, page: Picture, noise: Tensor, latent: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A page's noise, latent and noise mask. A hidden anchor starts as it would in the whole book."""
+        if page.row is not None:
+            row = slice(page.row, page.row + 1)
+            return noise[row], latent[row], latent[:0] if mask is None else mask[row]
+        book, (height, width) = self._setup.book, self._setup.size
+        own = book.latents.get(page.page or 0) if book and book.latents else None
+        if own is None:
+            own = torch.zeros_like(latent[:1])
         else:
-            reason = "no mask found anybody" if in_range else "no step lies between start_percent and end_percent"
-        job.plan.notes.append(f"Nothing was shared, because {reason}.")
+            own = comfy.utils.common_upscale(own.to(latent), width, height, "bilinear", "disabled")
+            own = self._setup.guider.inner_model.process_latent_in(own)
+        return seeded_noise(noise, page.seed) if noise.any() else torch.zeros_like(own), own, torch.ones_like(own)

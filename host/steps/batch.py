@@ -1,65 +1,67 @@
-"""One call into the host for a few frames: which UNet row is which."""
+"""What the sampler asks for at one noise level, and the batches that answer it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import comfy.model_management
-import torch
 from torch import Tensor
 
-from ...core.errors import SamecastError
-from ...core.masks.regions import Grid
-from ...core.sharing.lineup import Frame
-from .conds import Lane
+from ...core.book.pictures import Picture
+from ...core.book.rows import Role, Row
+from ...core.masks.regions import Grid, Labels, Regions
+from ..compat.refusals import retiled
+from .conds import Entry
 
 Options = dict[str, Any]
 
 
-class Row(NamedTuple):
-    frame: Frame
-    lane: Lane
+@dataclass(frozen=True)
+class Evaluation:
+    """One call of the host's `calc_cond_batch`. Features change it on its way to the model."""
 
-    @property
-    def period(self) -> int:
-        """The length of one copy of the story's prompt. It is repeated to match longer ones in the same call."""
-        prompt, length = self.frame.prompt, self.lane.story_length
-        assert prompt is not None
-        assert length is not None
-        return prompt.length if length % prompt.length == 0 else length
+    model: Any
+    # For each branch of the guider, its entries and its name. Both are None for one that sits this step out.
+    conds: Sequence[list[Entry] | None]
+    branches: Sequence[str | None]
+    x: Tensor
+    level: float
+    options: Options
+    step: int
+    # PAG and the like make further passes at the same level, which must not advance anyone's state.
+    nth_pass: int
+    # The rows of `x`.
+    pages: Sequence[Picture]
+    regions: Mapping[Picture, Regions]
+    # What the model runs, and which of those run more than the positive prompt.
+    pictures: Sequence[Picture]
+    guided: Collection[Picture]
+    features: Sequence[Any]
+    shares: bool = False
 
 
 @dataclass(frozen=True)
-class Call:
-    frames: Sequence[Frame]
-    lanes: Mapping[Any, Lane]
+class Batch:
+    """Pictures that go to the model together, in one call unless the host must part their prompts."""
+
+    evaluation: Evaluation
+    pictures: Sequence[Picture]
+    x: Tensor
+    conds: Sequence[list[Entry] | None]
+    # By each entry's uuid.
+    roles: Mapping[Any, Role]
+    options: Options
+    # Whether no batch follows in this evaluation.
+    last: bool
 
     def rows(self, options: Options, count: int) -> list[Row]:
-        """The host may run the lanes together or apart, in any order. Its uuids say which are here."""
-        rows = [Row(frame, self.lanes[lane]) for lane in options["uuids"] for frame in self.frames]
+        """The host may run the entries together or apart, in any order. Its uuids say which are in this call."""
+        rows = [Row(picture, self.roles[entry]) for entry in options["uuids"] for picture in self.pictures]
         if len(rows) != count:
             raise retiled()
         return rows
 
-
-def grid_of(options: Options) -> Grid:
-    height, width = options["activations_shape"][2:]
-    return height, width
-
-
-def layer_of(options: Options) -> tuple[str, int, int]:
-    side, index = options["block"]
-    return side, index, options["block_index"]
-
-
-def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Without waiting, on the devices where that is safe."""
-    return tensor.to(device, non_blocking=comfy.model_management.device_supports_non_blocking(device))
-
-
-def retiled() -> SamecastError:
-    return SamecastError(
-        "Samecast: another node tiles or merges the model's tokens, as HyperTile and ToMe do, so remove that node."
-    )
+    def labels(self, row: Row, grid: Grid) -> Labels | None:
+        regions = self.evaluation.regions.get(row.picture)
+        return regions.labels(grid, row.role.window) if regions else None

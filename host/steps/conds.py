@@ -1,12 +1,10 @@
-"""Cutting the host's conditioning down to the few frames of one call."""
+"""Cutting the host's conditioning down to the pictures of one batch."""
 
 from __future__ import annotations
 
-import copy
 import math
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import comfy.sampler_helpers
@@ -14,114 +12,80 @@ import comfy.samplers
 from torch import Tensor
 
 from ...core.book.book import Book
-from ...core.masks.regions import Window
-from ...core.sharing.lineup import Frame
+from ...core.book.pictures import Picture
+from ...core.book.rows import POSITIVE, Role, Window
+from ..compat.controlnet import with_hints
 from ..prompts import BOOK
 
 Entry = dict[str, Any]
 
-POSITIVE = "positive"
-
-
-@dataclass(frozen=True)
-class Lane:
-    """What one conditioning entry is to Samecast. The host runs one row of it for each frame."""
-
-    branch: str
-    index: int
-    window: Window | None
-    # Whether it is the one entry of its branch that fills the bank.
-    writes: bool
-    # The prompt's length, if it is the story's, so that the characters' token positions apply.
-    # It changes with the pages that run together, which must not make it another lane.
-    story_length: int | None = field(compare=False)
-
-
-class _Hinted:
-    """A ControlNet with some pages' hints. An adapter never notices that the number of rows has changed, so we do."""
-
-    def __init__(self, control: Any) -> None:
-        self._control = control
-        self._rows = 0
-
-    def get_control(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if len(x) != self._rows:
-            self._rows = len(x)
-            self._control.cond_hint = self._control.control_input = None
-        return self._control.get_control(x, *args, **kwargs)
+# These belong to a page's layout, so a reference goes without them.
+_OF_A_PAGE = ("area", "mask", "control", "gligen", "default")
 
 
 class Conds:
-    """The conditioning of one run, as the host has prepared it."""
+    """The conditioning of one group, as the host has prepared it. It has a list of entries for each branch."""
 
-    def __init__(self, guider: Any, book: Book | None) -> None:
+    def __init__(self, guider: Any, book: Book | None, finished: dict[Picture, Tensor]) -> None:
         self._guider = guider
         self._book = book
         entries = [entry for own in guider.conds.values() for entry in own]
         # By tensor, because the host copies prompts between entries to pair up areas.
-        self._books: dict[int, Book] = {id(entry["cross_attn"]): entry[BOOK] for entry in entries if BOOK in entry}
+        self._books: dict[int, Book] = {id(own["cross_attn"]): own[BOOK] for own in entries if BOOK in own}
         self._branches = {own[0]["uuid"]: name for name, own in guider.conds.items() if own}
-        self.positive: list[Entry] = guider.conds.get(POSITIVE, [])
-        self._held: dict[Frame, list[Entry]] = {}
-        self._controls: dict[tuple[int, tuple[int, ...]], Any] = {}
+        self._own = {picture: self._prepare(picture, latent) for picture, latent in finished.items()}
+        self._controls: dict[tuple[int, tuple[Picture, ...]], Any] = {}
+        # Whether each branch is one prompt and no more, which any picture can take.
+        self.are_bare = all(len(own) <= 1 for own in guider.conds.values()) and not any(
+            key in entry for entry in entries for key in _OF_A_PAGE
+        )
 
     def branch_of(self, entries: list[Entry] | None) -> str | None:
         """Positions in the host's list of conds differ between guiders, so a branch is known by its entries."""
         return self._branches.get(entries[0]["uuid"], "other") if entries else None
 
-    def rewind(self) -> None:
-        """Takes scheduled LoRAs back to the first step. The host only ever moves their keyframes forward."""
-        groups = {entry["hooks"] for own in self._guider.conds.values() for entry in own if entry.get("hooks")}
-        for hooks in groups:
-            hooks.reset()
-        if groups:
-            self._guider.model_patcher.clear_cached_hook_weights()
-
-    def hold(self, frame: Frame, picture: Tensor) -> None:
-        """Prepares the positive prompt of a reference or finished anchor, at its own size."""
-        book = self._book
-        assert book is not None
-        story = next(entry for entry in self.positive if BOOK in entry)
-        if frame.page is None:
-            conditioning = book.portraits[frame.names[0]].conditioning
+    def _prepare(self, picture: Picture, latent: Tensor) -> list[Entry]:
+        """The positive prompt of a reference or finished anchor, at its own size."""
+        assert self._book is not None
+        story = next(entry for entry in self._guider.conds[POSITIVE] if BOOK in entry)
+        if picture.page is None:
+            conditioning = self._book.portraits[picture.names[0]].conditioning
         else:
-            row, pooled = [book.rows[frame.page]], story.get("pooled_output")
-            prompt = story["cross_attn"][row, : self._length(story["cross_attn"], book, [frame])]
+            row, pooled = [self._book.rows[picture.page]], story.get("pooled_output")
+            prompt = _prompt_of(picture, story["cross_attn"], self._book)
             conditioning = [[prompt, {"pooled_output": None if pooled is None else pooled[row]}]]
         conds = {POSITIVE: comfy.sampler_helpers.convert_cond(conditioning)}
-        entries = comfy.samplers.process_conds(self._guider.inner_model, picture, conds, picture.device, picture)
+        entries = comfy.samplers.process_conds(self._guider.inner_model, latent, conds, latent.device, latent)
         hooks = {"hooks": story["hooks"]} if story.get("hooks") else {}
-        self._held[frame] = [{**_without(entry, "hooks"), **hooks} for entry in entries[POSITIVE]]
+        return [{**_without(entry, "hooks"), **hooks} for entry in entries[POSITIVE]]
 
     def cut(
-        self, entries: list[Entry], branch: str, frames: Sequence[Frame], sigma: float, size: Sequence[int]
-    ) -> list[tuple[Entry, Lane]]:
-        """The entries that are active at `sigma`, with one row for each frame."""
-        held = self._held.get(frames[0])
-        own_prompt = held is not None and branch == POSITIVE
-        active = [
-            (index, entry)
-            for index, entry in enumerate(held if held and own_prompt else entries)
-            if is_active(entry, sigma)
-        ]
-        if held:
-            whole = [(index, entry) for index, entry in active if "area" not in entry]
-            active = [(index, _without(entry, "mask", "control", "gligen", "default")) for index, entry in whole[:1]]
-        windows = {index: _window(entry, size) for index, entry in active}
-        story = {index: own_prompt or self._is_story(entry) for index, entry in active}
-        candidates = [(not story[index], "mask" in entry, index) for index, entry in active if not windows[index]]
-        writer = min(candidates)[-1] if candidates else None
+        self, entries: list[Entry], branch: str, pictures: Sequence[Picture], level: float, size: Sequence[int]
+    ) -> list[tuple[Entry, Role]]:
+        """The entries that are active at this noise level, with one row for each picture."""
+        finished = all(picture in self._own for picture in pictures)
+        own_prompt = finished and branch == POSITIVE
+        active = {
+            n: own for n, own in enumerate(self._own[pictures[0]] if own_prompt else entries) if is_active(own, level)
+        }
+        if finished:
+            whole = [index for index, entry in active.items() if "area" not in entry]
+            active = {index: _without(active[index], *_OF_A_PAGE) for index in whole[:1]}
+        windows = {index: _window(entry, size) for index, entry in active.items()}
+        story = {index: own_prompt or self._is_story(entry) for index, entry in active.items()}
+        candidates = [(not story[index], "mask" in active[index], index) for index in active if not windows[index]]
+        lender = min(candidates)[-1] if candidates else None
 
         cut = []
-        for index, entry in active:
-            part = dict(entry) if own_prompt else self._rows_of(entry, frames)
-            if held and "c_concat" in part["model_conds"]:
-                part["model_conds"] = {**part["model_conds"], "c_concat": held[0]["model_conds"]["c_concat"]}
+        for index, entry in active.items():
+            part = self._rows_of(entry, branch, pictures, level)
             # Caches in other packs go by uuid, and must not take one page for another.
-            who = [(frame.label, frame.row) for frame in frames]
-            part["uuid"] = uuid.uuid5(entry["uuid"], repr((branch, index, who)))
-            length = part["model_conds"]["c_crossattn"].cond.shape[1] if story[index] and branch == POSITIVE else None
-            cut.append((part, Lane(branch, index, windows[index], index == writer, length)))
+            part["uuid"] = uuid.uuid5(entry["uuid"], repr((branch, index, [(own.label, own.row) for own in pictures])))
+            book = self._book_of(entry)
+            length = entry["model_conds"]["c_crossattn"].cond.shape[1] if book else None
+            length = None if book and length == book.stored_length else length
+            role = Role(branch, index, windows[index], index == lender, story[index] and branch == POSITIVE, length)
+            cut.append((part, role))
         return cut
 
     def _book_of(self, entry: Entry) -> Book | None:
@@ -132,61 +96,53 @@ class Conds:
         own = self._book_of(entry)
         return own is not None and self._book is not None and own.story is self._book.story
 
-    def _rows_of(self, entry: Entry, frames: Sequence[Frame]) -> Entry:
+    def _rows_of(self, entry: Entry, branch: str, pictures: Sequence[Picture], level: float) -> Entry:
         part = {**entry, "model_conds": dict(entry["model_conds"])}
-        book = self._book_of(entry)
         for name, value in entry["model_conds"].items():
-            tensor = value.cond
-            if not isinstance(tensor, Tensor):
-                continue
-            if book and name in ("c_crossattn", "y") and len(tensor) == len(book.prompts):
-                tensor = tensor[[book.rows[(frame.page or 0) % len(tensor)] for frame in frames]]
-                if name == "c_crossattn":
-                    tensor = tensor[:, : self._length(tensor, book, frames)]
-            else:
-                tensor = tensor[self._rows(len(tensor), frames) or [0]]
-            part["model_conds"][name] = type(value)(tensor)
+            if isinstance(value.cond, Tensor):
+                first, *rest = (type(value)(self._row_of(entry, name, branch, own, level)) for own in pictures)
+                part["model_conds"][name] = type(value)(first.concat(rest))
         if "mask" in entry:
-            rows = self._rows(len(entry["mask"]), frames)
+            rows = self._rows(len(entry["mask"]), pictures)
             part["mask"] = entry["mask"][rows] if rows else entry["mask"][:1].new_ones(1, *entry["mask"].shape[1:])
-        if entry.get("control") is not None:
-            part["control"] = self._control(entry["control"], frames)
+        if (control := entry.get("control")) is not None:
+            # Both branches get the same object, so that they run together.
+            if (key := (id(control), tuple(pictures))) not in self._controls:
+                self._controls[key] = with_hints(control, lambda size: self._rows(size, pictures))
+            part["control"] = self._controls[key]
         return part
 
-    @staticmethod
-    def _length(prompts: Tensor, book: Book, frames: Sequence[Frame]) -> int:
-        """The shortest repetition that suits all the frames. A prompt that another node has lengthened stays whole."""
-        if prompts.shape[1] != book.stored_length:
-            return prompts.shape[1]
-        return math.lcm(*(book.prompts[(frame.page or 0) % len(book.prompts)].length for frame in frames))
+    def _row_of(self, entry: Entry, name: str, branch: str, picture: Picture, level: float) -> Any:
+        if (own := self._own.get(picture)) and (branch == POSITIVE or name == "c_concat"):
+            return next((one for one in own if is_active(one, level)), own[0])["model_conds"][name].cond
+        tensor, book = entry["model_conds"][name].cond, self._book_of(entry)
+        if not book or name not in ("c_crossattn", "y") or len(tensor) != len(book.prompts):
+            return tensor[(self._rows(len(tensor), [picture]) or [0])[0]][None]
+        if name == "y":
+            return tensor[book.rows[(picture.page or 0) % len(tensor)]][None]
+        return _prompt_of(picture, tensor, book)
 
-    def _rows(self, size: int, frames: Sequence[Frame]) -> list[int] | None:
-        """The frames' rows in a batch of the user's. None for a hidden frame, when only shown pages have rows."""
+    def _rows(self, size: int, pictures: Sequence[Picture]) -> list[int] | None:
+        """The pictures' rows in a batch of the user's. None for hidden ones, when only shown pages have rows."""
         by_page = not self._book or size in (1, len(self._book.prompts))
-        rows = [frame.page if by_page else frame.row for frame in frames]
+        rows = [picture.page if by_page else picture.row for picture in pictures]
         return [row % size for row in rows if row is not None] or None
 
-    def _control(self, control: Any, frames: Sequence[Frame]) -> Any:
-        """A ControlNet chain with these frames' hints. Both branches get the same object, so that they run together."""
-        if control is None:
-            return None
-        previous = self._control(control.previous_controlnet, frames)
-        batches = [control.cond_hint_original, *control.extra_concat_orig]
-        if all(len(batch) == 1 for batch in batches) and previous is control.previous_controlnet:
-            return control
-        rows = [self._rows(len(batch), frames) for batch in batches]
-        if rows[0] is None:
-            return previous
-        key = (id(control), tuple(id(frame) for frame in frames))
-        if key not in self._controls:
-            # Shallow, so that it keeps what pre_run built: ControlLora's is a whole network.
-            own = copy.copy(control)
-            own.cond_hint_original, *own.extra_concat_orig = (
-                batch[picked or [0]] for batch, picked in zip(batches, rows, strict=True)
-            )
-            own.previous_controlnet = previous
-            self._controls[key] = _Hinted(own)
-        return self._controls[key]
+
+def rewind_hooks(guider: Any) -> None:
+    """Takes scheduled LoRAs back to the first step. The host only ever moves their keyframes forward."""
+    groups = {entry["hooks"] for own in guider.conds.values() for entry in own if entry.get("hooks")}
+    for hooks in groups:
+        hooks.reset()
+    if groups:
+        guider.model_patcher.clear_cached_hook_weights()
+
+
+def _prompt_of(picture: Picture, prompts: Tensor, book: Book) -> Tensor:
+    """One copy of a page's prompt. One that another node has lengthened stays whole."""
+    page = (picture.page or 0) % len(prompts)
+    length = book.prompts[page].length if prompts.shape[1] == book.stored_length else None
+    return prompts[book.rows[page], :length][None]
 
 
 def is_active(entry: Entry, sigma: float) -> bool:

@@ -7,7 +7,7 @@ from samecast.core.book.book import CharacterTokens, Prompt
 from samecast.core.masks.regions import BACKGROUND, Regions, labels_to_mask, mask_to_labels
 from samecast.core.sharing.lineup import Frame
 from samecast.core.sharing.settings import Forecasting, Masking, Pruning, Selection, Settings, Sharing
-from samecast.core.speed.selection import Ranking
+from samecast.core.speed.freqts.selection import Ranking
 from samecast.core.speed.steps import Circumstances, make_plan, real_steps
 from samecast.core.story.anchors import choose_anchors, running_order
 from samecast.tests.support import refused

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samecast.core.errors import SamecastError
-from samecast.core.speed.schedule import BetaSchedule, parse_schedule
+from samecast.core.speed.freqts.schedule import BetaSchedule, parse_schedule
 from samecast.core.story.ranges import parse_pages
 from samecast.tests.support import refused
 

@@ -4,7 +4,7 @@ import comfy.model_management
 import pytest
 import torch
 
-from samecast.core.speed.schedule import parse_schedule
+from samecast.core.speed.freqts.schedule import parse_schedule
 from samecast.miniature import measures
 from samecast.miniature.studio import SAMPLING, SHARING, draw, encode, miniature, patch, run_node
 from samecast.tests.support import (

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
+import einops
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.sharing.lineup import Frame
+from ..book.pictures import Picture
+
+# The widest preview, in latent pixels.
+_PREVIEW_SIDE = 256
+
+
+def contact_sheet(latents: Tensor) -> Tensor:
+    """All the pages as one latent, since the host previews only the first of a batch."""
+    columns = math.ceil(math.sqrt(len(latents)))
+    scale = min(_PREVIEW_SIDE / (columns * max(latents.shape[2:])), 1)
+    small = F.interpolate(latents, [max(int(side * scale), 1) for side in latents.shape[2:]])
+    filled = F.pad(small, (0, 0, 0, 0, 0, 0, 0, -len(latents) % columns))
+    return einops.rearrange(filled, "(r c) d h w -> 1 d (r h) (c w)", c=columns)
 
 
 class Progress:
@@ -19,12 +34,10 @@ class Progress:
         self._group = -1
         self._rows: list[int] = []
         self._whole = [torch.zeros_like(like) for _ in range(2 * (groups > 1))]
-        self.drawn: set[Frame] = set()
 
-    def begin(self, frames: list[Frame]) -> list[int]:
+    def begin(self, pictures: list[Picture]) -> list[int]:
         self._group += 1
-        self._rows = [frame.row for frame in frames if frame.row is not None]
-        self.drawn.update(frames)
+        self._rows = [picture.row for picture in pictures if picture.row is not None]
         return self._rows
 
     def step(self, step: int, denoised: Tensor, x: Tensor, steps: int) -> None:

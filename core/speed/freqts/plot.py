@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
-from ..speed.search import Trial
+from .search import Trial
 
 _WIDTH, _HEIGHT, _MARGIN = 480, 360, 56
 _DOT, _LINE = "#2b6cb0", "#dd6b20"

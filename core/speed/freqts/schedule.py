@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..errors import SamecastError
-from ..seeds import generator
-from ..story.text import plain
+from ...errors import SamecastError
+from ...seeds import generator
+from ...story.text import plain
 
 _NUMBER = r" ?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) ?"
 _KNOT = re.compile(rf"beta ?\({_NUMBER},{_NUMBER}\)", re.IGNORECASE)

@@ -14,7 +14,7 @@ from comfy.k_diffusion.sampling import BrownianTreeNoiseSampler, default_noise_s
 from torch import Tensor
 
 from ...core import limits
-from ..compat.refusals import sampler_name
+from ..compat.samplers import sampler_name
 
 # A seed, the size of the batch that the stock sampler would draw with it, and the rows of that draw which are wanted.
 Draw = tuple[int, int, list[int]]
@@ -27,13 +27,8 @@ def is_stock_noise(noise: Tensor, seed: int) -> bool:
 def seeded_noise(like: Tensor, seed: int, rows: int = 1) -> Tensor:
     """The host's draw, without reseeding torch's global generator."""
     generator = torch.Generator().manual_seed(seed & limits.SEED)
-    return torch.randn(rows, *like.shape[1:], generator=generator).to(like)
-
-
-def is_stochastic(sampler: Any) -> bool:
-    if getattr(sampler, "extra_options", {}).get("eta") == 0:
-        return False
-    return re.search("ancestral|sde|ddpm|lcm|seeds|sa_solver", sampler_name(sampler)) is not None
+    noise: Tensor = comfy.sample.prepare_noise_inner(like[:1].expand(rows, *like.shape[1:]), generator)
+    return noise.to(like.device)
 
 
 def with_own_noise(sampler: Any, draws: Sequence[Draw]) -> Any:

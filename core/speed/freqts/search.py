@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..errors import SamecastError
-from ..layout import Layout, Size
-from ..sharing.settings import Selection, Settings
+from ...errors import SamecastError
+from ...layout import Layout, Size
 from .schedule import SMALLEST, BetaSchedule
-from .steps import Circumstances, make_plan
+from .selection import Selection
 
 _KNOTS = ("start", "middle", "end")
 # How far a knot's mean may lean from the others', in logits.
@@ -39,20 +38,14 @@ class Search:
     selection: Selection
     layout: Layout
     size: Size
-    circumstances: Circumstances
+    steps: int
     budget: float
 
     def cost(self, schedule: BetaSchedule) -> float:
         """The share of the unaccelerated compute that FreqTS spends under this schedule."""
-        plan = make_plan(Settings(selection=replace(self.selection, schedule=schedule)), self.circumstances)
-        if plan.notes:
-            raise SamecastError(f"FreqTS Search: {plan.notes[0][:-1]}, so change that, or do without FreqTS.")
-        high = self.selection.high_share
-        costs = [
-            self.layout.flops(self.size, selection=None if step.low_keep is None else (high, step.low_keep))
-            for step in plan.steps
-        ]
-        return sum(costs) / len(costs) / self.layout.flops(self.size)
+        keeps = replace(self.selection, schedule=schedule).partial_steps(self.steps).values()
+        saved = sum(self.selection.flops_saved(own, self.size, keep) for own in self.layout.stacks for keep in keeps)
+        return 1 - saved / self.steps / self.layout.flops(self.size)
 
     def within_budget(self, leans: Sequence[float], concentration: float) -> BetaSchedule:
         """The most generous schedule of this shape that the budget allows, so that all trials cost the same."""

@@ -1,0 +1,94 @@
+"""What a run asks of a device, apart from arithmetic: model calls, tensor operations and attention shapes."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Hashable
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+import comfy.utils
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..dev.random_models import random_model
+from ..miniature.studio import SHARING, as_ordinary, draw, patch
+from .harness import hardware, solo_story, table
+
+
+@dataclass
+class Step:
+    model_calls: int = 0
+    # Views are not counted, since they launch nothing. Our work on the CPU is.
+    operations: int = 0
+    attention_calls: int = 0
+
+
+@dataclass
+class Tally:
+    steps: list[Step] = field(default_factory=list)
+    attention_shapes: set[Hashable] = field(default_factory=set)
+
+
+class _Counter(TorchDispatchMode):
+    def __init__(self, step: Step, shapes: set[Hashable]) -> None:
+        super().__init__()
+        self._step, self._shapes = step, shapes
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        # Such as `to` and `reshape` are views by their schema, and copy when they must.
+        copied = function.is_view and hasattr(result, "_base") and not _shares_memory(result, args[0])
+        self._step.operations += not function.is_view or copied
+        if "scaled_dot_product" in function.name():
+            self._step.attention_calls += 1
+            self._shapes.add((args[0].shape, args[1].shape))
+        return result
+
+
+def _shares_memory(first: Any, second: Any) -> bool:
+    return bool(first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr())
+
+
+def tally(model: Any, positive: Any, latent: Any, **inputs: Any) -> Tally:
+    """Draws the pages, and counts each step."""
+    counted = Tally()
+
+    def step(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        counted.steps.append(Step())
+        with _Counter(counted.steps[-1], counted.attention_shapes):
+            return executor(*args, **kwargs)
+
+    def call(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        counted.steps[-1].model_calls += 1
+        return executor(*args, **kwargs)
+
+    model = model.clone()
+    model.add_wrapper("predict_noise", step)
+    model.add_wrapper("diffusion_model", call)
+    draw(model, positive, latent, **inputs)
+    return counted
+
+
+def against_stock(steps: int, dtype: torch.dtype = torch.float32) -> dict[str, Tally]:
+    """Five pages on all of SDXL's layers, narrowed, since width changes none of these counts."""
+    model, (positive, latent) = random_model("narrow SDXL", dtype), solo_story(0)
+    inputs = {"steps": steps, "cutoff_percent": 1.0}
+    return {
+        "Stock": tally(model, as_ordinary(positive), latent, **inputs),
+        "Sharing": tally(patch(SHARING, model), positive, latent, **inputs),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="run.py tally", description=__doc__)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--dtype", choices=("float32", "float16"), default="float32")
+    options = parser.parse_args()
+    comfy.utils.set_progress_bar_enabled(False)
+    lines = [
+        [name, *map(max, zip(*map(astuple, own.steps), strict=True)), len(own.attention_shapes)]
+        for name, own in against_stock(options.steps, getattr(torch, options.dtype)).items()
+    ]
+    print(f"The busiest of {options.steps} steps. {hardware()}.\n")
+    print(table(["", "Model calls", "Tensor operations", "Attention calls", "Attention shapes in the run"], lines))

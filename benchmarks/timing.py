@@ -1,0 +1,82 @@
+"""Times whole five-page runs on the real 2.6B SDXL UNet with random weights, against the stock KSampler."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import comfy.model_management
+import comfy.utils
+import nodes
+import torch
+
+from ..dev import presets
+from ..dev.random_models import random_model
+from ..miniature.studio import SAMPLING, SHARING, patch
+from .harness import PeakMemory, hardware, table
+from .sdxl_cost import fixed_masks, sdxl_story
+
+PAGES, ROUNDS = 5, 3
+ROWS = {"sharing": SHARING, "balanced": presets.BALANCED.patches, "fast": presets.FAST.patches}
+
+
+def quickest_dtype() -> torch.dtype:
+    if comfy.model_management.get_torch_device().type != "cpu":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
+def sampler_of(model: Any, side: int, story: bool) -> Callable[[int], None]:
+    positive, negative, latent = sdxl_story(PAGES, side, story)
+
+    def sample(steps: int) -> None:
+        inputs = {**SAMPLING, "steps": steps, "positive": positive, "negative": negative, "latent_image": latent}
+        with torch.inference_mode(), fixed_masks():
+            # The latents come back on the CPU, so this waits for the device.
+            nodes.KSampler().sample(model, **inputs)
+
+    return sample
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="run.py timing", description=__doc__)
+    parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--size", type=int, default=1024)
+    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--output", type=Path, default=Path("output/timing"), help="each round is saved there")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row called {unknown.pop()}")
+    comfy.utils.set_progress_bar_enabled(False)
+    options.output.mkdir(parents=True, exist_ok=True)
+    model = random_model("SDXL", quickest_dtype())
+    samplers = {"plain": sampler_of(model, options.size, story=False)}
+    samplers |= {name: sampler_of(patch(ROWS[name], model), options.size, story=True) for name in options.rows}
+
+    peaks = {}
+    for name, sample in samplers.items():
+        # This also warms each shape up. Nothing counts or watches while the clock runs.
+        with PeakMemory() as memory:
+            sample(1)
+        peaks[name] = memory.peak
+    seconds: dict[str, list[float]] = {name: [] for name in samplers}
+    for _ in range(ROUNDS):
+        for name, sample in samplers.items():
+            started = time.perf_counter()
+            sample(options.steps)
+            seconds[name].append(time.perf_counter() - started)
+            print(f"  {name}: {seconds[name][-1]:.1f} s", flush=True)
+        (options.output / f"{options.size}-{options.steps}.json").write_text(json.dumps(seconds), "utf-8")
+
+    lines = []
+    for name, own in seconds.items():
+        ratios = sorted(plain / ours for plain, ours in zip(seconds["plain"], own, strict=True))
+        speed = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        lines.append([name.capitalize(), f"{median(own):.0f}", speed, f"{peaks[name] / peaks['plain']:.2f}x"])
+    print(f"\n{options.size} pixels, {options.steps} steps, {quickest_dtype()}. {hardware()}.\n")
+    print(table(["", "Seconds", "Speed against plain", "Peak memory"], lines))

@@ -1,0 +1,56 @@
+"""What a run draws or looks at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..seeds import derive_seed
+from .book import Book, Prompt
+from .zones import Zone, zones_of
+
+# The one character of an ordinary batch.
+ANYONE = "the subject"
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A page, or a view of a reference. The model runs one row of it for each prompt."""
+
+    label: str
+    seed: int
+    names: tuple[str, ...]
+    zones: tuple[Zone | None, ...]
+    prompt: Prompt | None = None
+    # The index in the story or batch. A reference has none.
+    page: int | None = None
+    # The row in the user's latent. A hidden anchor has none.
+    row: int | None = None
+    # A latent that is noised to each level instead of being sampled.
+    finished: Tensor | None = None
+    # The user's: one for all of `names`, or one each.
+    masks: Tensor | None = None
+
+
+def pages_of(book: Book | None, count: int, seed: int) -> list[Picture]:
+    """Every page of the story or, without one, of an ordinary batch of `count`."""
+    if not book:
+        return [Picture(f"Page {n + 1}", derive_seed(seed, n), (ANYONE,), (None,), page=n) for n in range(count)]
+    return [
+        Picture(f"Page {page.number}", page.seed(seed), page.names, zones_of(book.story, page), prompt, index)
+        for index, (page, prompt) in enumerate(zip(book.story.pages, book.prompts, strict=True))
+    ]
+
+
+def references_of(book: Book) -> dict[str, list[Picture]]:
+    references: dict[str, list[Picture]] = {}
+    for name, portrait in book.portraits.items():
+        character = book.story.character(name)
+        masks = character.reference_mask
+        for view, latent in enumerate(() if character.reference is None else character.reference.split(1)):
+            label, seed = f"{name}'s reference {view + 1}", derive_seed("reference", name.casefold(), view)
+            mask = None if masks is None else masks[view % len(masks)][None]
+            picture = Picture(label, seed, (name,), (None,), portrait.prompt, finished=latent, masks=mask)
+            references.setdefault(name, []).append(picture)
+    return references

@@ -1,0 +1,55 @@
+"""Cutting a run to fit in memory: into groups that are sampled one after another, and each step into batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+
+from .. import limits
+from ..book.pictures import Picture
+from .lineup import Lineup
+
+
+def in_groups(lineup: Lineup, most: float) -> list[list[Picture]]:
+    """Groups of up to `most` pictures, each with its sources. One page's needs are never split."""
+    if len(lineup.pictures) <= most or lineup.mutual:
+        return [lineup.pictures]
+    groups: list[list[Picture]] = [[]]
+    drawn: set[Picture] = set()
+    for page in lineup.shown:
+        if page not in drawn:
+            group = lineup.with_sources([*groups[-1], page])
+            if groups[-1] and len(group) > most:
+                groups.append(lineup.with_sources([page]))
+            else:
+                groups[-1] = group
+            drawn.update(groups[-1])
+    return groups
+
+
+def in_batches(
+    lineup: Lineup, pictures: Iterable[Picture], most: float, kind: Callable[[Picture], Hashable], apart: bool
+) -> list[list[Picture]]:
+    """Batches of up to `most` pictures of one kind. None comes before its sources or, if `apart`, with them."""
+    batches: list[list[Picture]] = []
+    newest: dict[Hashable, int] = {}
+    placed: dict[Picture, int] = {}
+    for picture in sorted(pictures, key=lambda own: (own.finished is None, own not in lineup.lends)):
+        earliest = max((placed[own] + apart for own in lineup.sources(picture) if own in placed), default=0)
+        index = newest.get(own_kind := kind(picture), -1)
+        if index < earliest or len(batches[index]) >= most or not (lineup.mutual or _suit(*batches[index], picture)):
+            index = newest[own_kind] = len(batches)
+            batches.append([])
+        batches[index].append(picture)
+        placed[picture] = index
+    return [in_latent_order(batch) for batch in batches]
+
+
+def in_latent_order(pictures: Iterable[Picture]) -> list[Picture]:
+    """Shown pages first, as the user's latent has them, which previews and other nodes expect."""
+    return sorted(pictures, key=lambda picture: (picture.row is None, picture.row or 0))
+
+
+def _suit(*pictures: Picture) -> bool:
+    """A batch repeats its prompts to a common length, which must stay cheap."""
+    return math.lcm(*(own.prompt.length for own in pictures if own.prompt)) <= limits.PROMPT_TOKENS

@@ -1,0 +1,116 @@
+"""Which pictures a page reads, and which of its queries see which keys."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+
+from ..book.pictures import Picture
+from ..masks.regions import BACKGROUND, Flags, Grid, Labels
+from ..seeds import generator
+from .settings import Masking, Sharing
+
+# On a coarser grid than this, one token is too much of a figure to treat as its edge.
+_FINE_GRID = 12
+
+
+class Reading(NamedTuple):
+    """Some of a page's tokens see these of its own, and what is lent for these characters. None means all."""
+
+    readers: Flags | None
+    own: Flags | None
+    names: Collection[str]
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Without masks: every token sees its own page and the whole of its anchors."""
+
+    sharing: Sharing
+    masking: Masking | None
+    # Whether pages read one another, so that no order lets them run apart.
+    mutual: ClassVar[bool] = False
+    # Whether readings pick tokens by where they lie on the page.
+    by_place: ClassVar[bool] = False
+    # Whether maps count a description's other words and are sharpened, which the paper's are not.
+    refined: ClassVar[bool] = True
+
+    def strength(self, positive: bool) -> float:
+        """Leaving uncond less shared makes CFG push towards the likeness."""
+        return self.sharing.strength * (1 if positive else 1 - self.sharing.likeness_guidance)
+
+    def look(
+        self, page: Picture, references: Sequence[Picture], anchors: Sequence[Picture], others: Sequence[Picture]
+    ) -> Sequence[Picture]:
+        """Whom a page reads for one character. `anchors` are those before it, and `others` all that show it."""
+        return references or anchors
+
+    def lent(self, picture: Picture, name: str, labels: Labels | None, grid: Grid, step: int) -> Flags:
+        """The tokens that a picture lends for a character: its mask, less the dropout."""
+        if not self.masking or labels is None:
+            return np.full(grid[0] * grid[1], not self.masking)
+        lent = self._sure_of(labels == picture.names.index(name), grid)
+        if self.masking.dropout:
+            draw = torch.rand(len(lent), generator=generator(picture.seed, "dropout", step, *grid))
+            lent &= draw.numpy() >= self.masking.dropout
+        return lent
+
+    def readings(self, page: Picture, lent: Collection[str], labels: Labels | None, grid: Grid) -> Iterator[Reading]:
+        """`lent` are the page's characters for whom something was lent."""
+        yield Reading(None, None, lent)
+
+    def _sure_of(self, mask: Flags, grid: Grid) -> Flags:
+        return mask
+
+
+class ByCharacter(Routing):
+    """Ours: a character's tokens see its look, in place of the page's own figures."""
+
+    by_place = True
+
+    def readings(self, page: Picture, lent: Collection[str], labels: Labels | None, grid: Grid) -> Iterator[Reading]:
+        """No figure sees another, since self-attention is also how one figure comes to wear another's colours."""
+        if labels is None:
+            return
+        # Any of the figure that its mask missed would teach the rest its own look, so the margin is unseen too.
+        background, bystanders = ~_with_margin(labels != BACKGROUND, grid), labels >= len(page.names)
+        yield from (Reading(labels == page.names.index(name), background, [name]) for name in lent)
+        yield Reading(bystanders, background | bystanders, [])
+
+    def _sure_of(self, mask: Flags, grid: Grid) -> Flags:
+        """The edge holds some background, which would tint the readers' own. A thin mask is all edge, and stays."""
+        core = ~_with_margin(~mask, grid)
+        return core if core.any() else mask
+
+
+class AllToAll(Routing):
+    """The paper's: every token sees its own page and the characters on every other."""
+
+    mutual = True
+    refined = False
+
+    def strength(self, positive: bool) -> float:
+        return self.sharing.strength
+
+    def look(
+        self, page: Picture, references: Sequence[Picture], anchors: Sequence[Picture], others: Sequence[Picture]
+    ) -> Sequence[Picture]:
+        return [*references, *(other for other in others if other is not page)]
+
+
+def routing_for(sharing: Sharing | None, masking: Masking | None) -> Routing | None:
+    if not sharing or not sharing.strength:
+        return None
+    return (AllToAll if sharing.all_to_all else ByCharacter if masking else Routing)(sharing, masking)
+
+
+def _with_margin(mask: Flags, grid: Grid) -> Flags:
+    """Grows a mask by a token, which is how unsure its edge is."""
+    from scipy import ndimage
+
+    grown: Flags = mask if min(grid) < _FINE_GRID else ndimage.maximum_filter(mask.reshape(grid), 3).ravel()
+    return grown

@@ -1,0 +1,104 @@
+"""TorchCompileModel beside our hooks.
+
+The host's compiled model bakes in whichever hooks it first met. Ours is one graph in which each attention is an opaque
+operation, and that runs the hook of the moment.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch
+from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_nested_dicts
+from comfy_api.torch_helpers.torch_compile import COMPILE_KEY, TORCH_COMPILE_KWARGS
+from torch import Tensor
+
+from ...core.layout import StackKey
+from ..steps.batch import Batch, Options
+from ..steps.feature import Call, Feature
+from ..steps.layers import SELECTED, attention, replacements, with_options
+
+_options: ContextVar[Options] = ContextVar("options")
+
+
+class Compiling(Feature[None]):
+    order = 80
+
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        options = self.setup.guider.model_options
+        around_model = options["transformer_options"]["wrappers"].get(WrappersMP.APPLY_MODEL, {})
+        if not any(own.patches_layers for own in earlier) or not around_model.pop(COMPILE_KEY, None):
+            return False
+        asked = options[TORCH_COMPILE_KWARGS]
+        # A graph break would hand layers to code that the host has compiled without our hooks.
+        self._compiled = torch.compile(_forward, **asked | {"fullgraph": True})
+        if asked["backend"] == "cudagraphs" or asked["mode"] in ("reduce-overhead", "max-autotune"):
+            self._turn_off("CUDA graphs would replay one step's masks at every step")
+        return True
+
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        own = {"wrappers": copy_nested_dicts(batch.options["transformer_options"]["wrappers"])}
+        add_wrapper_with_key(WrappersMP.DIFFUSION_MODEL, COMPILE_KEY, self._run, own)
+        return inner(with_options(batch, **own))
+
+    def _run(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
+        from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+        *inputs, options = args
+        if SELECTED in options or any(options.get("patches", {}).values()):
+            self._turn_off("Token Pruning, FreqTS or another node changes the model's layers")
+        if not self.notes:
+            token = _options.set(options | {"original_shape": list(inputs[0].shape)})
+            try:
+                return self._compiled(executor.class_obj, [own.key for own in self.setup.layout.stacks], inputs, kwargs)
+            except (TorchDynamoException, FailOnRecompileLimitHit):
+                self._turn_off("PyTorch could not compile this model in one piece")
+            finally:
+                _options.reset(token)
+        return executor(*args, **kwargs)
+
+    def _turn_off(self, reason: str) -> None:
+        self.notes = self.notes or [f"TorchCompileModel is off, because {reason}."]
+
+
+def _forward(unet: Any, stacks: list[StackKey], inputs: list[Any], kwargs: Options) -> Any:
+    opaque = {name: dict.fromkeys(stacks, partial(_enter, name)) for name in ("attn1", "attn2")}
+    return unet._forward(*inputs, {"patches_replace": opaque}, **kwargs)
+
+
+def _enter(name: str, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Any:
+    layer = [options["block"][1], options["block_index"], options["transformer_index"], options["n_heads"]]
+    return _attention(
+        q, k, v, name, options["block"][0], layer, options["activations_shape"], options["attn_precision"]
+    )
+
+
+@torch.library.custom_op("samecast::attention", mutates_args=())
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    name: str,
+    side: str,
+    layer: list[int],
+    shape: list[int],
+    precision: torch.dtype | None,
+) -> Tensor:
+    index, block, number, heads = layer
+    options = _options.get() | {"block": (side, index), "block_index": block, "transformer_index": number}
+    options |= {
+        "n_heads": heads,
+        "dim_head": q.shape[2] // heads,
+        "activations_shape": shape,
+        "attn_precision": precision,
+    }
+    hooks = replacements(options, name)
+    hook = hooks.get((side, index, block), hooks.get((side, index), attention))
+    # An operation may not return its own input, as PAG's attention does.
+    return hook(q, k, v, options).clone(memory_format=torch.contiguous_format)
+
+
+_attention.register_fake(lambda q, *_: q.new_empty(q.shape))

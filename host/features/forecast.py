@@ -1,0 +1,50 @@
+"""Step Forecast: the model sits some steps out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...core.speed.forecast import FEWEST_REAL_STEPS, Forecast, Forecasting, Hold
+from ..compat.samplers import is_stochastic
+from ..steps.batch import Evaluation
+from ..steps.feature import Evaluate, Feature
+
+
+class StepForecast(Feature[Forecasting]):
+    order = 20
+    saves_time = True
+
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        if not self.settings.skip or not self.may_save("Step Forecast"):
+            return False
+        count = self.setup.steps.count
+        self.skips = self.settings.skipped(count)
+        if len(self.skips) < round(self.settings.skip * count):
+            self.notes.append(
+                f"Step Forecast skips {len(self.skips)} steps only, to leave {FEWEST_REAL_STEPS} real ones."
+            )
+        # By pass, then by the branch's place.
+        self._forecasts: dict[int, dict[int, Forecast | Hold]] = {}
+        return bool(self.skips)
+
+    def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        known, now = self._forecasts.get(evaluation.nth_pass, {}), (evaluation.step, evaluation.level, evaluation.x)
+        slots = [slot for slot, branch in enumerate(evaluation.branches) if branch]
+        if evaluation.step in self.skips and all(slot in known for slot in slots):
+            return [
+                known[slot].predict(*now) if branch else torch.zeros_like(evaluation.x)
+                for slot, branch in enumerate(evaluation.branches)
+            ]
+        # A branch that sits a step out, as under CFGOverride, starts afresh when it comes back.
+        own = self._forecasts[evaluation.nth_pass] = {slot: known.get(slot) or self._fresh() for slot in slots}
+        return [own[slot].learn(*now, out) if slot in own else out for slot, out in enumerate(inner(evaluation))]
+
+    def _fresh(self) -> Forecast | Hold:
+        return Hold() if is_stochastic(self.setup.sampler) else Forecast(self.setup.steps.sigmas)
+
+    def forget(self) -> None:
+        self._forecasts.clear()

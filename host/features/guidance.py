@@ -1,0 +1,79 @@
+"""Adaptive CFG: equation 4 of the consistent-characters paper, decided page by page."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...core.book.pictures import Picture
+from ...core.book.rows import POSITIVE
+from ...core.errors import check_range
+from ..compat.samplers import sampler_name
+from ..steps.batch import Batch, Evaluation
+from ..steps.feature import Call, Evaluate, Feature
+
+
+@dataclass(frozen=True)
+class Guidance:
+    cutoff_percent: float = 1.0
+    similarity: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_range("Adaptive CFG", "cutoff_percent", self.cutoff_percent, 0, 1)
+        check_range("Adaptive CFG", "similarity", self.similarity, 0, 1)
+
+
+class AdaptiveCFG(Feature[Guidance]):
+    order = 10
+    saves_time = True
+
+    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+        self._cutoff = self.setup.sigma_at(self.settings.cutoff_percent)
+        self.parts_pages = self.settings.similarity < 1
+        self._settled: set[Picture] = set()
+        return self.settings != Guidance() and self.may_save("Adaptive CFG", self._why_not())
+
+    def _why_not(self) -> str | None:
+        guider = self.setup.guider
+        if sampler_name(self.setup.sampler).endswith("_pp") or guider.model_options.get("disable_cfg1_optimization"):
+            return "the sampler or another patch needs the unconditional pass"
+        if getattr(guider, "uncond_model_patcher", None) is not None:
+            return "the negative prompt runs on another model"
+        if all(math.isclose(getattr(guider, scale, 1.0), 1.0) for scale in ("cfg", "cfg1", "cfg2")):
+            return "at cfg 1 there is no unconditional pass to save"
+        if self.setup.adds_noise and self.settings.cutoff_percent > 0 and self.setup.steps.sigmas[0] < self._cutoff:
+            return "this pass starts past the cut"
+        return None
+
+    def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        # A pass without the positive prompt has nothing to stand in for a cut branch.
+        if POSITIVE not in evaluation.branches:
+            return inner(evaluation)
+        guided = set(evaluation.guided) - self._settled if evaluation.level >= self._cutoff else set()
+        outputs = inner(replace(evaluation, guided=guided))
+        # Any CFG formula leaves a prediction as it is if every branch has it.
+        if rows := [row for row, page in enumerate(evaluation.pages) if page not in guided]:
+            positive = outputs[evaluation.branches.index(POSITIVE)][rows]
+            for output, branch in zip(outputs, evaluation.branches, strict=True):
+                if branch:
+                    output[rows] = positive
+        return outputs
+
+    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+        """Ends guidance for each page whose two predictions have come to agree."""
+        outputs = inner(batch)
+        ran = {name: own for name, own, cut in zip(batch.evaluation.branches, outputs, batch.conds, strict=True) if cut}
+        if self.parts_pages and not batch.evaluation.nth_pass and {POSITIVE, "negative"} <= ran.keys():
+            agreed = (
+                F.cosine_similarity(ran[POSITIVE].flatten(1), ran["negative"].flatten(1)) >= self.settings.similarity
+            )
+            self._settled.update(own for own, agrees in zip(batch.pictures, agreed.tolist(), strict=True) if agrees)
+        return outputs
+
+    def forget(self) -> None:
+        self._settled.clear()
