@@ -24,9 +24,9 @@ _THUMBNAIL = 400
 _FIGURES = {"Pip": Figure("cat", 0.08, 0.5, 16, 16, 9), "Bo": Figure("robot", 0.6, 0.15, 16, 16, 9)}
 
 
-def on_miniature(client: Client, name: str) -> Workflow:
+def on_miniature(client: Client, name: str, folder: Path = WORKFLOWS) -> Workflow:
     """A shipped workflow with the miniature, and pictures that it can make sense of, in place of the user's."""
-    workflow = Workflow.read(WORKFLOWS / f"{name}.json", client.definitions)
+    workflow = Workflow.read(folder / f"{name}.json", client.definitions)
     workflow.use_miniature()
     for node in workflow.nodes("ControlNetLoader"):
         node.update(type="SamecastMiniatureControlNet", widgets_values=[], properties={})

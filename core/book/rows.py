@@ -26,8 +26,8 @@ class Role:
     lends: bool
     # Whether it is the story's positive, so that the characters' token positions apply.
     story: bool = field(compare=False)
-    # Its length, if another node has lengthened it.
-    lengthened: int | None = field(compare=False)
+    # If another node has added to the story's prompts: their stored length, and their length now.
+    lengthened: tuple[int, int] | None = field(compare=False)
 
 
 class Row(NamedTuple):
@@ -36,7 +36,12 @@ class Row(NamedTuple):
 
     def over_keys(self, values: Tensor, keys: int) -> Tensor:
         """Lays (..., prompt tokens) over a layer's keys. A prompt is repeated to match longer ones in its call."""
-        copy = F.pad(values, (0, self.role.lengthened - values.shape[-1])) if self.role.lengthened else values
-        if copy.shape[-1] == keys:
-            return copy
-        return F.pad(copy.tile(keys // copy.shape[-1]), (0, keys % copy.shape[-1]))
+        if self.role.lengthened and self.picture.page is not None:
+            stored, whole = self.role.lengthened
+            values = F.pad(_filled(values, stored), (0, whole - stored))
+        return _filled(values, keys)
+
+
+def _filled(values: Tensor, length: int) -> Tensor:
+    copies, rest = divmod(length, values.shape[-1])
+    return values if (copies, rest) == (1, 0) else F.pad(values.tile(copies), (0, rest))

@@ -46,8 +46,8 @@ def in_batches(
 
 
 def in_latent_order(pictures: Iterable[Picture]) -> list[Picture]:
-    """Shown pages first, as the user's latent has them, which previews and other nodes expect."""
-    return sorted(pictures, key=lambda picture: (picture.row is None, picture.row or 0))
+    """Shown pages first, as in the user's latent, which previews and other nodes expect. Finished ones last."""
+    return sorted(pictures, key=lambda picture: (picture.finished is not None, picture.row is None, picture.row or 0))
 
 
 def _suit(*pictures: Picture) -> bool:

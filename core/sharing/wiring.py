@@ -40,13 +40,14 @@ class Bank:
     loans: dict[Loan, Indices] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return sum(map(len, self.loans.values()))
+        return sum(map(len, self.keys))
 
     def keep(self, k: Tensor, v: Tensor, lengths: dict[Loan, int]) -> None:
+        start = len(self)
+        for loan, length in lengths.items():
+            self.loans[loan], start = start + np.arange(length), start + length
         self.keys.append(k)
         self.values.append(v)
-        for loan, length in lengths.items():
-            self.loans[loan] = len(self) + np.arange(length)
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,15 @@ class Wiring:
                     lent[self._loan(picture, name, role)] = index * self.tokens + np.flatnonzero(own)
         return lent
 
-    def routes(self, banked: Mapping[Loan, Indices], silent: Collection[tuple[Picture, str | None]]) -> list[Route]:
-        """`banked` is what earlier batches lent. `silent` sources have no whole-page prompt in that branch just now."""
+    def routes(self, bank: Bank, silent: Collection[tuple[Picture, str | None]]) -> list[Route]:
+        """`silent` sources have no whole-page prompt in that branch just now."""
         bank_from = len(self.rows) * self.tokens
-        loans = {loan: bank_from + own for loan, own in banked.items()} | self.lent
-        kept_from = bank_from + sum(map(len, banked.values()))
+        loans = {loan: bank_from + own for loan, own in bank.loans.items()} | self.lent
         routes = []
         for index, (row, labels) in enumerate(zip(self.rows, self.labels, strict=True)):
             borrowed = self._borrowed(row, loans, silent)
             for reading in self.routing.readings(row.picture, borrowed, labels, self.grid) if borrowed else ():
-                queries, own = self._own(index, reading, kept_from)
+                queries, own = self._own(index, reading, bank_from + len(bank))
                 # Without masks a source lends the same tokens for each of its characters.
                 read = dict.fromkeys(loan for name in reading.names for loan in borrowed[name])
                 if len(queries):

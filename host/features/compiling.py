@@ -22,6 +22,8 @@ from ..steps.feature import Call, Feature
 from ..steps.layers import SELECTED, attention, replacements, with_options
 
 _options: ContextVar[Options] = ContextVar("options")
+# Written out, because PyTorch before 2.7 cannot read it from the annotations.
+_SCHEMA = "(Tensor q, Tensor k, Tensor v, str name, str side, SymInt[] layer, SymInt[] shape, ScalarType? p) -> Tensor"
 
 
 class Compiling(Feature[None]):
@@ -45,8 +47,6 @@ class Compiling(Feature[None]):
         return inner(with_options(batch, **own))
 
     def _run(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
-        from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
-
         *inputs, options = args
         if SELECTED in options or any(options.get("patches", {}).values()):
             self._turn_off("Token Pruning, FreqTS or another node changes the model's layers")
@@ -54,7 +54,10 @@ class Compiling(Feature[None]):
             token = _options.set(options | {"original_shape": list(inputs[0].shape)})
             try:
                 return self._compiled(executor.class_obj, [own.key for own in self.setup.layout.stacks], inputs, kwargs)
-            except (TorchDynamoException, FailOnRecompileLimitHit):
+            except Exception as error:
+                # The compiler's errors have no common class, and their names change.
+                if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                    raise
                 self._turn_off("PyTorch could not compile this model in one piece")
             finally:
                 _options.reset(token)
@@ -76,7 +79,7 @@ def _enter(name: str, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Any:
     )
 
 
-@torch.library.custom_op("samecast::attention", mutates_args=())
+@torch.library.custom_op("samecast::attention", mutates_args=(), schema=_SCHEMA)
 def _attention(
     q: Tensor,
     k: Tensor,

@@ -30,7 +30,7 @@ class Placing(Feature[Sharing]):
 
 
 def _attend(
-    batch: Batch, known: dict[Hashable, Tensor], owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
+    batch: Batch, known: dict[Hashable, Any], owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
 ) -> Tensor:
     if (alike := (tuple(options["uuids"]), grid_of(options))) not in known:
         bias = torch.zeros(len(q), q.shape[1], k.shape[1])
@@ -38,7 +38,8 @@ def _attend(
             regions = batch.evaluation.regions.get(row.picture)
             if row.role.story and row.role.window is None and is_placed(row.picture, regions):
                 own.copy_(row.over_keys(placing_bias(row.picture, regions, grid_of(options)), k.shape[1]))
-        known[alike] = upload(bias, q)
-    placed = biased_attention(options, q, k, v, known[alike])
-    # What another pack adds to the plain attention is kept.
-    return placed if owner is attention else placed + (owner(q, k, v, options) - attention(q, k, v, options))
+        known[alike] = upload(bias, q), upload(bias.flatten(1).any(1)[:, None, None], q)
+    (bias, placed), out = known[alike], owner(q, k, v, options)
+    biased = biased_attention(options, q, k, v, bias)
+    # What another pack adds to the plain attention is kept. Other rows stay on the user's backend.
+    return torch.where(placed, biased if owner is attention else biased + (out - attention(q, k, v, options)), out)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from comfy.model_management import cast_to_device
 from torch import Tensor
 
 from ...core.errors import check_range
@@ -68,7 +69,7 @@ class TokenPruning(Feature[Pruning]):
 def _noise_and_labels(batch: Batch, q: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
     rows, grid, count = batch.rows(options, len(q)), grid_of(options), q.shape[1]
     draws = [generator(row.picture.seed, "pruning", batch.evaluation.step, *grid) for row in rows]
-    noise = (NOISE * torch.stack([torch.randn(count, generator=draw) for draw in draws])).to(q.device)
+    noise = cast_to_device(NOISE * torch.stack([torch.randn(count, generator=own) for own in draws]), q.device, None)
     labels = [batch.labels(row, grid) if batch.evaluation.shares else None for row in rows]
     if all(own is None for own in labels):
         return noise, None

@@ -135,7 +135,7 @@ class SharedAttention(Feature[Sharing]):
         routes, complete, lent, loans = known[alike]
 
         if complete:
-            out = q.new_empty(q.shape)
+            out = q.new_zeros(q.shape)
             self.flops -= 4 * q.numel() * k.shape[1]
         else:
             # Another pack's attention may hand back its own input, which we must not write into.
@@ -163,7 +163,7 @@ class SharedAttention(Feature[Sharing]):
         wiring = Wiring(
             self.setup.lineup, self._routing, step, rows, labels, grid, q.shape[1], SLOTS in options, selected
         )
-        routes = wiring.routes(bank.loans, self._silent)
+        routes = wiring.routes(bank, self._silent)
         packed = Routes(*(upload(own, q) for own in pack(routes, q.shape[1], k.shape[1]))) if routes else None
         complete = not self._routing.by_place and sum(route.strength == 1 for route in routes) == len(rows)
         if batch.last or not wiring.lent:

@@ -28,7 +28,7 @@ from ..features.watching import Watching
 from ..prompts import book_in
 from ..steps.batch import Options
 from ..steps.feature import Feature, Setup
-from ..steps.noise import is_stock_noise, seeded_noise, with_own_noise
+from ..steps.noise import is_stock_noise, seeded_noise, with_own_noise, with_room
 from .group import KEY, Group
 from .memory import Memory
 
@@ -69,13 +69,15 @@ class Run:
             if feature.start(self._features):
                 self._features.append(feature)
         self._groups = in_groups(lineup, min((own.group_size for own in self._features), default=len(latent)))
+        at_once = sharing.pages_at_once if sharing else 0
         # Pages that read one another stay together, and so does an ordinary batch that shares nothing.
-        whole = lineup.mutual or not (book or routing)
-        at_once = len(lineup.pictures) if whole else sharing.pages_at_once if sharing else 0
+        if whole := lineup.mutual or not (book or routing):
+            at_once = len(lineup.pictures)
         self._memory = Memory(self._setup, self._features, self._groups, at_once, latent.shape[1:])
         if book or self._features:
-            splits = len(lineup.pictures) > max(at_once, 1) or len(self._groups) > 1 or (lineup.lends and not whole)
-            splits = bool(splits) or any(own.parts_pages for own in self._features)
+            # What is refused must not hang on how much memory is free.
+            together = whole or (not lineup.lends and len(lineup.pictures) <= max(at_once, 1))
+            splits = not together or len(self._groups) > 1 or any(own.parts_pages for own in self._features)
             hooks = any(own.patches_layers for own in self._features)
             refusals.check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
         self._regions: dict[Picture, Regions] = {}
@@ -135,6 +137,7 @@ class Run:
                 )
                 sampler = with_own_noise(executor.class_obj, draws)
                 inner = type(executor)(sampler.sample, sampler, executor.wrappers, executor.idx)
+                extra_args = extra_args | {"seed": with_room(self._seed)}
             starts = zip(*(self._start(page, noise, latent, mask) for page in group.pages), strict=True)
             own_noise, own_latent, own_mask = map(torch.cat, starts)
             with group.answering(options):

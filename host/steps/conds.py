@@ -47,7 +47,7 @@ class Conds:
     def _prepare(self, picture: Picture, latent: Tensor) -> list[Entry]:
         """The positive prompt of a reference or finished anchor, at its own size."""
         assert self._book is not None
-        story = next(entry for entry in self._guider.conds[POSITIVE] if BOOK in entry)
+        story = self._story
         if picture.page is None:
             conditioning = self._book.portraits[picture.names[0]].conditioning
         else:
@@ -81,12 +81,18 @@ class Conds:
             part = self._rows_of(entry, branch, pictures, level)
             # Caches in other packs go by uuid, and must not take one page for another.
             part["uuid"] = uuid.uuid5(entry["uuid"], repr((branch, index, [(own.label, own.row) for own in pictures])))
-            book = self._book_of(entry)
-            length = entry["model_conds"]["c_crossattn"].cond.shape[1] if book else None
-            length = None if book and length == book.stored_length else length
-            role = Role(branch, index, windows[index], index == lender, story[index] and branch == POSITIVE, length)
-            cut.append((part, role))
+            own = story[index] and branch == POSITIVE
+            lengthened = self._lengthened(self._story if own_prompt else entry) if own else None
+            cut.append((part, Role(branch, index, windows[index], index == lender, own, lengthened)))
         return cut
+
+    @property
+    def _story(self) -> Any:
+        return next(entry for entry in self._guider.conds[POSITIVE] if BOOK in entry)
+
+    def _lengthened(self, entry: Entry) -> tuple[int, int] | None:
+        book, length = self._book_of(entry), entry["model_conds"]["c_crossattn"].cond.shape[1]
+        return (book.stored_length, length) if book and length != book.stored_length else None
 
     def _book_of(self, entry: Entry) -> Book | None:
         prompt = entry["model_conds"].get("c_crossattn")
@@ -108,6 +114,9 @@ class Conds:
         if (control := entry.get("control")) is not None:
             # Both branches get the same object, so that they run together.
             if (key := (id(control), tuple(pictures))) not in self._controls:
+                # A page's hints are kept for its latest batch alone.
+                for old in [old for old in self._controls if old[0] == key[0] and set(old[1]) & set(pictures)]:
+                    del self._controls[old]
                 self._controls[key] = with_hints(control, lambda size: self._rows(size, pictures))
             part["control"] = self._controls[key]
         return part

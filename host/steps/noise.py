@@ -31,6 +31,11 @@ def seeded_noise(like: Tensor, seed: int, rows: int = 1) -> Tensor:
     return noise.to(like.device)
 
 
+def with_room(seed: int) -> int:
+    """Some of the host's samplers add one to their seed, which must not overflow."""
+    return min(seed, limits.SEED - 1)
+
+
 def with_own_noise(sampler: Any, draws: Sequence[Draw]) -> Any:
     """A sampler like this one whose ancestral, SDE and inpainting noise comes from `draws`."""
     if not isinstance(sampler, comfy.samplers.KSAMPLER):
@@ -55,6 +60,5 @@ def _stock_noise_sampler(name: str, x: Tensor, sigmas: Tensor, seed: int, size: 
     if re.match(r"sample_dpmpp_.*sde", name) and len(sigmas) > 1:
         draw = BrownianTreeNoiseSampler(like, sigmas[sigmas > 0].min(), sigmas.max(), seed, cpu="gpu" not in name)
     else:
-        # The host adds one on the CPU, which must not overflow.
-        draw = default_noise_sampler(like, seed=min(seed, limits.SEED - 1))
+        draw = default_noise_sampler(like, seed=with_room(seed))
     return draw

@@ -4,12 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samecast.core.book.book import CharacterTokens, Prompt
+from samecast.core.book.pictures import Picture
 from samecast.core.masks.regions import BACKGROUND, Regions, labels_to_mask, mask_to_labels
-from samecast.core.sharing.lineup import Frame
-from samecast.core.sharing.settings import Forecasting, Masking, Pruning, Selection, Settings, Sharing
-from samecast.core.speed.freqts.selection import Ranking
-from samecast.core.speed.steps import Circumstances, make_plan, real_steps
+from samecast.core.sharing.settings import Masking, Sharing
+from samecast.core.speed.forecast import Forecasting
+from samecast.core.speed.freqts.selection import Ranking, Selection
+from samecast.core.speed.steps import Steps
 from samecast.core.story.anchors import choose_anchors, running_order
+from samecast.host.features.guidance import Guidance
+from samecast.host.features.pruning import Pruning
 from samecast.tests.support import refused
 
 
@@ -32,32 +35,20 @@ def test_tagging_the_anchors_changes_none(casts, tagged, count):
     assert choose_anchors(casts, tagged | {page for own in anchors.values() for page in own}, count) == anchors
 
 
-@given(st.integers(10, 150), st.integers(2, 150))
-def test_real_steps(count, wanted):
-    steps = real_steps(count, min(wanted, count))
-    assert len(steps) == min(wanted, count)
-    assert steps == sorted(set(steps))
-    assert (steps[0], steps[-1]) == (0, count - 1)
-
-
-def plan(steps, **settings):
-    sigmas = [10 * (1 - step / steps) for step in range(steps + 1)]
-    return make_plan(Settings(**settings), Circumstances(sigmas, lambda percent: 10 * (1 - percent)))
+@given(st.integers(10, 150), st.floats(0, 0.9))
+def test_the_forecast_skips_its_share_but_neither_end_and_leaves_ten_real_steps(count, skip):
+    skipped = Forecasting(skip).skipped(count)
+    assert len(skipped) == min(round(skip * count), count - 10)
+    assert skipped <= set(range(1, count - 1))
 
 
 def test_an_evaluation_belongs_to_its_sigmas_step():
-    assert [plan(10).at(sigma).index for sigma in (11, 10, 9.5, 9.00001, 9, 1, 0.5, 0)] == [0, 0, 0, 1, 1, 9, 9, 9]
+    steps = Steps(range(10, -1, -1))
+    assert [steps.at(sigma) for sigma in (11, 10, 9.5, 9.00001, 9, 1, 0.5, 0)] == [0, 0, 0, 1, 1, 9, 9, 9]
 
 
 def test_freqts_runs_the_ends_and_every_third_step_whole():
-    marks = "".join("W" if step.low_keep is None else "." for step in plan(20, selection=Selection()).steps)
-    assert marks == "WWWW..W..W..W..W..WW"
-
-
-def test_the_forecast_leaves_ten_real_steps():
-    made = plan(14, forecasting=Forecasting(0.7))
-    assert sum(not step.forecast for step in made.steps) == 10
-    assert made.notes == ["Step Forecast skips 4 steps only, to leave 10 real ones."]
+    assert "".join(".W"[step not in Selection().partial_steps(20)] for step in range(20)) == "WWWW..W..W..W..W..WW"
 
 
 def test_low_tokens_take_turns():
@@ -77,7 +68,7 @@ def test_low_tokens_take_turns():
         (Selection, {"low_keep": float("nan")}, "FreqTS Selector: low_keep"),
         (Selection, {"score": "loud"}, "spatial or amplitude"),
         (Forecasting, {"skip": 1.0}, "Step Forecast: skip"),
-        (Settings, {"cutoff_percent": 50}, "Adaptive CFG: cutoff_percent"),
+        (Guidance, {"cutoff_percent": 50}, "Adaptive CFG: cutoff_percent"),
     ],
 )
 def test_bad_values(kind, inputs, node):
@@ -88,7 +79,7 @@ def test_bad_values(kind, inputs, node):
 def regions(maps, zones=None, masks=None):
     names = ("Al", "Ed")[: len(maps)]
     prompt = Prompt(77, (CharacterTokens((1,), (), (1,)),) * len(maps))
-    own = Regions(Frame("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
+    own = Regions(Picture("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
     own.observe(*[torch.tensor(maps)[:, None].float()] * 2)
     return own
 

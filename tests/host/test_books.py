@@ -1,5 +1,6 @@
 """Pictures at the miniature's own size. The benchmarks measure these on many stories; here each must clearly hold."""
 
+from functools import cache
 from statistics import fmean
 
 import comfy.utils
@@ -10,15 +11,16 @@ import torch
 import torch.nn.functional as F
 
 from samecast.core.masks.regions import mask_to_labels
+from samecast.core.output.progress import contact_sheet
 from samecast.core.story.cast import add_character
 from samecast.dev.presets import PAPER_SHARING
-from samecast.host.sampling.ksampler import contact_sheet
 from samecast.miniature import measures, pictures
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch, write
 from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     LINES,
     NEUTRAL,
+    SMALL,
     assert_differs,
     assert_equal,
     counted,
@@ -35,6 +37,7 @@ from samecast.tests.support import (
 )
 
 NEAR = 0.25
+NEVER_ALONE = ["[nobody] in the forest", "Bo and Pip in the snow", "Bo in the desert", "Pip and Bo in the sea"]
 
 
 def labels(drawing, characters=2):
@@ -100,23 +103,37 @@ def test_each_sharing_input_matters(inputs):
     )
 
 
-def test_trial_1_a_character_who_is_never_alone():
-    lines = ["[nobody] in the forest", "Bo and Pip in the snow", "Bo in the desert", "Pip and Bo in the sea"]
-    book = story(lines, 256, cast_of(Pip="cat", Bo="robot"))
+@cache
+def never_alone(seed):
+    """Each reading figure's distance from its own look, and from the other character's."""
+    drawn = draw(patch(SHARING), *story(NEVER_ALONE, 256, cast_of(Pip="cat", Bo="robot")), seed=seed)
+    bo, pip = colour_of(drawn, 2, 0), colour_of(drawn, 1, 1)
+    figures = torch.stack([colour_of(drawn, page, label) for page, label in ((1, 0), (3, 0), (3, 1))])
+    return [(figures - torch.stack(looks)).norm(dim=1) for looks in ((bo, pip, bo), (pip, bo, pip))]
+
+
+def test_a_character_who_is_never_alone_keeps_its_look_at_each_seed():
+    own, other = map(torch.stack, zip(*map(never_alone, range(4)), strict=True))
+    assert own.mean(1).max() < NEAR < 2 * NEAR < other.mean()
+
+
+DRIFTS = pytest.mark.xfail(strict=True, reason="one figure's hue drifts, to 0.27 or 0.28 from its look")
+
+
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=DRIFTS), pytest.param(1, marks=DRIFTS), 2, 3])
+def test_every_figure_on_a_page_of_two_keeps_its_look(seed):
+    assert never_alone(seed)[0].max() < NEAR
+
+
+def test_a_page_with_nobody_is_drawn_as_without_sharing():
+    book = story(NEVER_ALONE, SMALL, cast_of(Pip="cat", Bo="robot"))
     drawn = draw(patch(SHARING), *book)
     assert_equal(drawn.latents[0], draw(patch(NEUTRAL), *book).latents[0])
     assert not drawn.masks[0].any()
-    own, other = [], []
-    for drawn in (draw(patch(SHARING), *book, seed=seed) for seed in range(3)):
-        bo, pip = colour_of(drawn, 2, 0), colour_of(drawn, 1, 1)
-        for page, label, look, others in ((1, 0, bo, pip), (3, 0, pip, bo), (3, 1, bo, pip)):
-            own.append(float(torch.dist(colour_of(drawn, page, label), look)))
-            other.append(float(torch.dist(colour_of(drawn, page, label), others)))
-    assert fmean(own) < NEAR < 2 * NEAR < fmean(other)
 
 
 @pytest.mark.parametrize(("tags", "sides"), [("", [0, 1]), ("[Al right]", [1, 0])])
-def test_trial_2_two_of_one_kind(tags, sides):
+def test_two_of_one_kind_take_sides_and_keep_their_looks(tags, sides):
     lines = [f"Al and Ed in the snow {tags}", "Al in the forest", "Ed in the desert [seed 2]"]
     drawn = draw(patch(SHARING), *story(lines, 256, cast_of(Al="cat", Ed="cat")))
     solo = measures.colours(drawn.latents[1:])
@@ -127,7 +144,7 @@ def test_trial_2_two_of_one_kind(tags, sides):
     assert "Page 1: masks cannot tell characters of one kind apart, so it ran as [" in drawn.report
 
 
-def test_trial_3_a_mask_covers_more_than_the_subject_word():
+def test_a_mask_covers_more_than_the_subject_word():
     # The miniature has no word for clothes, so a pet stands in for them.
     cast = add_character((), "Bo", "a robot and a fish", "robot")
     drawn = draw(patch(SHARING), *write(cast, [f"Bo in the snow [seed {seed}]" for seed in range(6)]), steps=10)
@@ -155,7 +172,7 @@ def test_trial_3_a_mask_covers_more_than_the_subject_word():
     ],
     ids=["page", "upright", "photo", "batch"],
 )
-def test_trial_6_references_of_any_size(picture, views):
+def test_a_reference_of_any_size_sets_the_look(picture, views):
     cat = drawn_cat()
     model, calls = counted(patch(SHARING))
     drawn = draw(model, *story(2, 256, referenced(picture(cat))))
@@ -165,7 +182,7 @@ def test_trial_6_references_of_any_size(picture, views):
     assert "Anchors" not in drawn.report
 
 
-def test_trial_7_masks_from_load_image():
+def test_a_reference_mask_may_be_blank_or_either_way_round():
     cat = drawn_cat()
     painted = F.interpolate(measures.true_masks(cat)[None].float(), scale_factor=8)[0]
 
@@ -180,7 +197,7 @@ def test_trial_7_masks_from_load_image():
     assert torch.dist(measures.colours(cut_out), measures.colours(cat)) < NEAR
 
 
-def test_trial_16_bad_references():
+def test_bad_references_are_refused():
     broken = drawn_cat()
     broken[0, 1, 2, 3] = torch.nan
     with refused("Character Pip", "NaN"):
@@ -220,7 +237,7 @@ def test_pick_pages_twice_and_on_a_plain_model():
         pick(encode("a cat"), empty(1), "1")
 
 
-def test_trial_9_an_upscale_keeps_the_character_and_is_guided():
+def test_an_upscale_keeps_the_character_and_is_guided():
     (positive, latent), (model, calls) = story(3, 256), counted(patch({**SHARING, "AdaptiveCFG": {}}))
     draft = ksampler(model, positive, latent, steps=20)
     larger = stock("LatentUpscaleBy", samples={"samples": draft}, upscale_method="bilinear", scale_by=1.5)
@@ -250,7 +267,7 @@ def test_inpainting_a_whole_character_brings_it_back(page):
     assert max(distances(model)) < NEAR < fmean(distances(patch(NEUTRAL)))
 
 
-def test_trial_14_controlnet_hints():
+def test_each_page_gets_its_own_controlnet_hint():
     network, hints = random_controlnet(), torch.rand(4, 128, 128, 3, generator=torch.Generator().manual_seed(0)) * 40
 
     def pages(model, book, hints):

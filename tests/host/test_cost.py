@@ -2,19 +2,25 @@
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from samecast.benchmarks.harness import PeakMemory
 from samecast.benchmarks.sdxl_cost import Meter
+from samecast.benchmarks.tally import against_stock, tally
+from samecast.core.speed.freqts.selection import Selection
 from samecast.dev import presets
 from samecast.dev.random_models import random_model
 from samecast.host.families.unet import read_layout
-from samecast.miniature.studio import SHARING
+from samecast.host.sampling.ksampler import sample
+from samecast.miniature.studio import SAMPLING, SHARING, encode, patch
+from samecast.tests.support import story
 
 
 @pytest.fixture(scope="module")
 def flops():
-    meter = Meter(timed=False)
-    return lambda preset, pages=5: meter.story(preset, 50, pages, 1024).amount
+    meter = Meter()
+    return lambda preset, pages=5: meter.story(preset, 50, pages, 1024)
 
 
 def test_sharing_and_the_presets_on_the_real_sdxl_unet(flops):
@@ -24,15 +30,43 @@ def test_sharing_and_the_presets_on_the_real_sdxl_unet(flops):
     assert plain / flops(presets.FAST) >= 3
 
 
-def test_the_reports_estimate_agrees_with_pytorchs_counter(flops):
+def test_the_estimate_of_a_row_agrees_with_pytorchs_counter(flops):
     layout, size = read_layout(random_model("SDXL", filled=False).model, ""), (128, 128)
     assert 100 * layout.flops(size) == pytest.approx(flops(presets.PLAIN, 1), rel=0.01)
-    pruned = flops(presets.Preset(presets.PAPER_PRUNING), 1)
-    assert 100 * layout.flops(size, 0.5) == pytest.approx(pruned, rel=0.01)
-    selected = flops(presets.Preset({"FreqTS": {}}), 1)
-    assert 48 * layout.flops(size) + 52 * layout.flops(size, selection=(0.2, 0.125)) == pytest.approx(
-        selected, rel=0.01
+    saved = sum(Selection().flops_saved(stack, size, 0.125) for stack in layout.stacks)
+    assert 100 * layout.flops(size) - 52 * saved == pytest.approx(flops(presets.Preset({"FreqTS": {}}), 1), rel=0.01)
+
+
+@pytest.mark.parametrize("patches", [presets.PAPER_PRUNING, {"FreqTS": {}}, SHARING, presets.PAPER_SHARING], ids=str)
+def test_the_reports_estimate_agrees_with_pytorchs_counter(patches):
+    def sampled(model):
+        positive, latent = story(3, 256)
+        # The counter knows no fused attention on a CPU.
+        with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+            result = sample(
+                model, **{**SAMPLING, "steps": 10}, positive=positive, negative=encode(""), latent_image=latent
+            )
+        return result.work.flops, counter.get_total_flops()
+
+    (estimate, counted), (plain_estimate, plain) = (
+        sampled(patch(patches)),
+        sampled(patch({"AdaptiveCFG": {"cutoff_percent": 1.0}})),
     )
+    assert estimate / plain_estimate == pytest.approx(counted / plain, abs=0.005)
+
+
+def test_a_step_asks_little_more_of_a_device_than_a_stock_one():
+    stock, ours = against_stock(10).values()
+    assert {step.model_calls for step in ours.steps} == {1}
+    assert max(step.operations for step in ours.steps) <= 1.5 * stock.steps[-1].operations
+    # The 36 shared layers add one call each, however many pages and characters there are.
+    assert {step.attention_calls for step in ours.steps[1:]} == {stock.steps[-1].attention_calls + 36}
+    assert len(ours.attention_shapes) <= 16
+
+
+def test_attention_keeps_to_a_few_shapes_as_real_masks_change():
+    counted = tally(patch(SHARING), *story(5, 256), steps=20, cutoff_percent=0.5)
+    assert len(counted.attention_shapes) <= 16
 
 
 def test_peak_memory_counts_what_is_alive_at_once():

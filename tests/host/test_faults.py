@@ -7,10 +7,10 @@ import comfy.model_management
 import pytest
 import torch
 
-from samecast.host.features import freqts as selection
-from samecast.host.features import sharing
+from samecast.core.sharing.wiring import Bank
+from samecast.core.speed.freqts.caches import StackPass
 from samecast.miniature.studio import draw, encode, miniature, patch
-from samecast.tests.support import ALL_ON, ENOUGH_STEPS, empty, ksampler, story
+from samecast.tests.support import ALL_ON, ENOUGH_STEPS, empty, ksampler, story, with_inputs
 
 pytestmark = pytest.mark.main_path
 
@@ -19,18 +19,18 @@ pytestmark = pytest.mark.main_path
 def our_tensors(monkeypatch):
     """Weak references to everything that goes into the bank and FreqTS's caches. The cycle collector is off."""
     references = []
-    write, leave = sharing.Bank._write, selection.Selector.leave
+    keep, leave = Bank.keep, StackPass.leave
 
-    def written(self, *args):
-        write(self, *args)
-        references.extend(weakref.ref(pair[0]) for pair in self._kept.values() if pair)
+    def kept(self, k, v, lengths):
+        references.append(weakref.ref(k))
+        keep(self, k, v, lengths)
 
     def left(self, out):
-        references.extend(weakref.ref(cache.residual) for cache in self._own)
+        references.extend(weakref.ref(cache.residual) for cache in self.caches)
         return leave(self, out)
 
-    monkeypatch.setattr(sharing.Bank, "_write", written)
-    monkeypatch.setattr(selection.Selector, "leave", left)
+    monkeypatch.setattr(Bank, "keep", kept)
+    monkeypatch.setattr(StackPass, "leave", left)
     gc.disable()
     yield references
     gc.enable()
@@ -49,10 +49,10 @@ def run_out_of_memory():
 
 
 @pytest.mark.parametrize("fault", [cancel, run_out_of_memory])
-@pytest.mark.parametrize("layer", [1, 43, 100, 215])
-def test_trial_10_a_fault_in_any_layer(fault, layer, our_tensors):
+@pytest.mark.parametrize(("at_once", "layer"), [(0, 1), (0, 43), (0, 70), (1, 43), (1, 100), (1, 215)])
+def test_a_fault_in_any_layer_leaves_nothing_behind(fault, layer, at_once, our_tensors):
     book, stock_job = story(), (miniature()[0], encode("a cat"), empty(1))
-    model, hooks_before = patch(ALL_ON), hooks()
+    model, hooks_before = patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=at_once)), hooks()
     stock_before, ours_before = ksampler(*stock_job), ksampler(model, *book, steps=ENOUGH_STEPS)
     layers = iter(range(1, 10_000))
 
@@ -74,7 +74,7 @@ def test_trial_10_a_fault_in_any_layer(fault, layer, our_tensors):
     assert torch.equal(ksampler(model, *book, steps=ENOUGH_STEPS), ours_before)
 
 
-def test_trial_11_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
+def test_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
     def peak(pages):
         most = 0
 
@@ -84,10 +84,18 @@ def test_trial_11_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
             most = max(most, len({id(reference()) for reference in our_tensors}))
             return executor(*args, **kwargs)
 
-        model = patch({**ALL_ON, "FreqTS": {"cache_megabytes": 1}})
+        model = patch({**ALL_ON, "FreqTS": {"cache_megabytes": 1}, "SharedAttention": {"pages_at_once": 2}})
         model.add_wrapper("diffusion_model", look)
         draw(model, *story([f"Pip {number}" for number in range(pages)], 128), steps=10)
         assert not any(reference() is not None for reference in our_tensors)
         return most
 
     assert peak(20) == peak(4) > 0
+
+
+def test_a_finished_run_leaves_no_cycle_that_holds_the_model(our_tensors):
+    model = patch(ALL_ON)
+    draw(model, *story(), steps=ENOUGH_STEPS)
+    ksampler(miniature()[0], encode("a cat"), empty(1))
+    held, model = weakref.ref(model), None
+    assert held() is None

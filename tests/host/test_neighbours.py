@@ -17,6 +17,7 @@ import nodes
 import pytest
 import torch
 from comfy_api.torch_helpers import set_torch_compile_wrapper
+from comfy_extras.nodes_torch_compile import skip_torch_compile_dict
 
 from samecast.dev.paths import ROOT
 from samecast.dev.random_models import lora_for, random_model
@@ -126,7 +127,7 @@ def regional_adapter(model):
 
 def compiled(model):
     model = model.clone()
-    set_torch_compile_wrapper(model, backend="eager")
+    set_torch_compile_wrapper(model, backend="eager", options={"guard_filter_fn": skip_torch_compile_dict})
     return model
 
 
@@ -200,7 +201,7 @@ CASES = {
             model_negative=other_miniature(),
         )(*args, **inputs)
     ),
-    "TorchCompileModel": Case(compiled, verdict="works, uncompiled"),
+    "TorchCompileModel": Case(compiled),
     "EasyCache": Case(
         node("nodes_easycache.EasyCacheNode", reuse_threshold=0.5, start_percent=0.15, end_percent=0.95, verbose=False),
         verdict="works, but pages depend on each other",
@@ -279,7 +280,7 @@ def test_promises_1_and_3(name):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in those("refused")])
-def test_trials_12_and_19_sharing_stays_on(name):
+def test_sharing_stays_on_beside_other_nodes(name):
     case, book = CASES[name], story(2)
     shared, unshared = (
         run(case, with_inputs(SHARING, "SharedAttention", strength=strength), book, 10) for strength in (1.0, 0.0)
@@ -349,10 +350,6 @@ def test_all_to_all_needs_a_mask_for_every_page_picked_or_not():
         ksampler(patch(with_inputs(SHARING, "SharedAttention", all_to_all=True)), positive, latent)
 
 
-def test_the_report_says_that_compiling_is_off():
-    assert "TorchCompileModel is off" in draw(compiled(patch(SHARING)), *story(2), steps=2).report
-
-
 def test_speed_nodes_give_way_to_a_patch_that_needs_every_token():
     model = CASES["SelfAttentionGuidance"].model(patch({"TokenPruning": {}, "FreqTS": {}}))
     drawn = draw(model, encode("a cat"), empty(1), steps=10)
@@ -360,7 +357,7 @@ def test_speed_nodes_give_way_to_a_patch_that_needs_every_token():
     assert "Adaptive CFG is off" in drawn.report
 
 
-def test_trial_15_a_regional_adapter_stays_in_place_under_freqts():
+def test_a_regional_adapter_stays_in_place_under_freqts():
     ran, added = [], []
 
     def mark_the_left(q, k, v, options):
@@ -384,30 +381,38 @@ def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():
         seen.append((options["ad_params"]["sub_idxs"], options["ad_params"]["full_length"]))
         return comfy.ldm.modules.attention.optimized_attention(q, k, v, options["n_heads"])
 
-    model = patch(SHARING)
-    model.set_model_attn2_replace(attend, "middle", 0, 0)
-    ksampler(model, *pick(*story(5), "4"), steps=1)
-    assert seen[-3:] == [([0], 5), ([1], 5), ([3], 5)]
+    for at_once, pages in ((0, [[3, 0, 1]]), (1, [[0], [1], [3]])):
+        model = patch(with_inputs(SHARING, "SharedAttention", pages_at_once=at_once))
+        model.set_model_attn2_replace(attend, "middle", 0, 0)
+        ksampler(model, *pick(*story(5), "4"), steps=1)
+        assert seen[-len(pages) :] == [(own, 5) for own in pages]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("backend", ["basic", "pytorch", "split", "sub_quad"])
-def test_trial_16_each_attention_backend_and_precision(backend, dtype):
+def test_sharing_works_on_each_attention_backend_and_precision(backend, dtype, monkeypatch):
     model = load_model(dtype)
-    function = getattr(comfy.ldm.modules.attention, f"attention_{backend}")
-    used = []
-
-    def override(_, q, k, v, heads, mask=None, **options):
-        used.append(mask is not None)
-        return function(q, k, v, heads, mask=mask, **options)
-
-    model.model_options["transformer_options"]["optimized_attention_override"] = override
+    backends, single = comfy.ldm.modules.attention, story(2, 64)
+    expected = ksampler(patch(SHARING), *single, steps=1)
+    monkeypatch.setattr(backends, "optimized_attention", getattr(backends, f"attention_{backend}"))
     book = story(["Pip in the snow", "Pip and Bo in the sea [Pip left]"], 64, cast_of(Pip="cat", Bo="robot"))
     assert ksampler(patch(ALL_ON, model), *book, steps=10).isfinite().all()
-    assert set(used) == {False, True}
-    single = story(2, 64)
-    first = ksampler(patch(SHARING, model), *single, steps=1)
-    assert (first - ksampler(patch(SHARING), *single, steps=1)).abs().mean() < 0.02
+    error = (ksampler(patch(SHARING, model), *single, steps=1) - expected).abs().mean()
+    assert error < (1e-5 if dtype == torch.float32 else 0.02)
+
+
+def test_an_attention_override_that_drops_masks_changes_no_page():
+    used = []
+
+    def override(function, q, k, v, heads, mask=None, **options):
+        used.append(function)
+        return function(q, k, v, heads, **options)
+
+    model = patch(SHARING)
+    model.model_options["transformer_options"]["optimized_attention_override"] = override
+    book = story(["Pip in the snow", "Pip and Bo in the sea [Pip left]"], SMALL, cast_of(Pip="cat", Bo="robot"))
+    assert_equal(ksampler(model, *book), ksampler(patch(SHARING), *book))
+    assert used
 
 
 def test_low_memory_loading_with_a_lora():
@@ -428,7 +433,7 @@ def test_low_memory_loading_with_a_lora():
 
 @pytest.mark.main_path
 @pytest.mark.parametrize("family", ["SD 1.5", "SD 2.1", "refiner", "inpainting"])
-def test_trial_12_other_unets_share_and_speed_up(family):
+def test_other_unets_share_and_speed_up(family):
     model, book = random_model(family), story(2)
     inputs = {"steps": ENOUGH_STEPS, "cfg": 1.5}
     plain = ksampler(patch(NEUTRAL, model), *book, **inputs)

@@ -48,7 +48,7 @@ def test_off_is_off_for_ordinary_conditioning(sample):
 
 
 @pytest.mark.parametrize("sample", [ksampler, ours])
-@pytest.mark.parametrize("at_once", [1, 3])
+@pytest.mark.parametrize("at_once", [0, 1, 3])
 def test_off_is_each_page_alone_for_a_story(sample, at_once):
     book = story(UNEQUAL)
     model = patch(with_inputs(NEUTRAL, "SharedAttention", pages_at_once=at_once))
@@ -79,12 +79,13 @@ def test_the_cut_saves_a_quarter_of_the_rows():
     assert "UNet rows: 150, against 200 plain." in report
 
 
-def test_trial_8_pages_do_not_depend_on_batching(monkeypatch):
+def test_pages_do_not_depend_on_batching(monkeypatch):
     book = story([*UNEQUAL, LINES[4]], side=256)
-    alone = ksampler(patch(ALL_ON), *book, steps=ENOUGH_STEPS)
-    model, calls = counted(patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=4)))
-    assert_equal(ksampler(model, *book, steps=ENOUGH_STEPS), alone)
-    assert max(shape[0] for shape in calls) >= 3
+    alone = ksampler(patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=1)), *book, steps=ENOUGH_STEPS)
+    for at_once, most in ((0, 5), (3, 3)):
+        model, calls = counted(patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=at_once)))
+        assert_equal(ksampler(model, *book, steps=ENOUGH_STEPS), alone)
+        assert max(shape[0] for shape in calls) in (most, 2 * most)
 
     model, calls = counted(patch(ALL_ON))
     monkeypatch.setattr(model.model, "memory_required", lambda *args, **kwargs: 2.0**50)
@@ -126,10 +127,10 @@ def test_work_is_linear_in_pages_and_no_batch_grows():
         ksampler(model, *story([f"Pip {number}" for number in range(pages)], side=64), steps=1)
         return rows(calls) / pages, max(calls), reserved
 
-    assert run(100) == run(5)
+    assert run(200) == run(20)
 
 
-def test_trial_13_a_story_with_one_latent():
+def test_a_story_with_one_latent_is_refused():
     positive, _ = story(4)
     with refused("4 pages", "holds 1", "Pick Pages"):
         ksampler(patch(SHARING), positive, empty(1))
@@ -147,7 +148,7 @@ def test_subject_mask_needs_a_story_or_masks():
 
 
 @pytest.mark.parametrize("node", ALL_ON)
-def test_trial_12_a_model_without_transformer_blocks(node):
+def test_a_model_without_transformer_blocks_is_refused(node):
     with refused("no UNet transformer blocks", "load an SDXL"):
         patch({node: {}}, random_model("no attention", filled=False))
 

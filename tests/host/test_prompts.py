@@ -18,7 +18,7 @@ def words(positive, positions, page=0):
     return [clip.tokenizer.clip_g.inv_vocab[slots[at]].removesuffix("</w>") for at in positions]
 
 
-def test_trial_4_escapes_and_weights():
+def test_the_subject_is_found_through_escapes_and_weights():
     cast = add_character((), "Pip", r"a kitsune \(spirit\), nine tails", r"kitsune \(spirit\)")
     positive, _ = write(cast, ["(Pip:1.2), asleep"])
     assert "".join(words(positive, book_of(positive).prompts[0].characters[0].subject)) == "kitsune(spirit),"

@@ -45,9 +45,10 @@ def test_a_sampler_that_sizes_its_steps_from_the_batch_is_refused():
 
 
 @pytest.mark.parametrize("sampler", ["euler_ancestral", "dpmpp_2m_sde", "ddim"])
-def test_the_largest_page_seed(sampler):
-    book = story(["Pip", f"Pip [seed {2**64 - 1}]"], TINY)
-    assert ksampler(patch(SHARING), *book, steps=2, sampler_name=sampler, seed=1).isfinite().all()
+def test_the_largest_seed_on_a_page_and_on_the_sampler(sampler):
+    book, inputs = story(["Pip [seed 3]", f"Pip [seed {2**64 - 1}]"], TINY), {"steps": 2, "sampler_name": sampler}
+    largest = ksampler(patch(SHARING), *book, seed=2**64 - 1, **inputs)
+    assert_equal(largest, ksampler(patch(SHARING), *book, seed=1, **inputs))
 
 
 @pytest.mark.parametrize("sampler", ["euler", "ddim"])

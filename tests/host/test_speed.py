@@ -1,10 +1,15 @@
 import sys
+from statistics import fmean
 
 import comfy.model_management
 import pytest
 import torch
 
 from samecast.core.speed.freqts.schedule import parse_schedule
+from samecast.core.speed.freqts.search import Search
+from samecast.core.speed.freqts.selection import Selection
+from samecast.host.families.unet import read_layout
+from samecast.host.search import search_schedule
 from samecast.miniature import measures
 from samecast.miniature.studio import SAMPLING, SHARING, draw, encode, miniature, patch, run_node
 from samecast.tests.support import (
@@ -34,7 +39,7 @@ def ordinary(model, count=2, **inputs):
 @pytest.mark.parametrize(
     ("node", "decibels"), [("TokenPruning", 20), ("FreqTS", 30), ("StepForecast", 30), ("AdaptiveCFG", 25)]
 )
-def test_trial_13_each_node_works_alone_on_any_prompt(node, decibels):
+def test_each_node_works_alone_on_any_prompt(node, decibels):
     plain, quick = ordinary(miniature()[0]), ordinary(patch({node: {}}))
     assert decibels < measures.psnr(quick, plain) < 90
 
@@ -74,9 +79,9 @@ def test_the_similarity_trigger_is_each_pages_own():
     book = story(5, 256)
     model, calls = counted(patch({**SHARING, "AdaptiveCFG": {"cutoff_percent": 1.0, "similarity": 0.995}}))
     whole = ksampler(model, *book, steps=20)
-    evaluations = [sorted(shape[0] for shape in calls[start : start + 5]) for start in range(0, len(calls), 5)]
-    assert (evaluations[0], evaluations[-1]) == ([2] * 5, [1] * 5)
-    assert any(len(set(own)) == 2 for own in evaluations)
+    # All start guided and none ends so. In between, those that have settled run apart from the rest.
+    assert (calls[0][0], calls[-1][0]) == (10, 5)
+    assert len(calls) > 20
     for page in (1, 2, 5):
         assert_equal(ksampler(model, *pick(*book, str(page)), steps=20), whole[page - 1 : page])
 
@@ -96,6 +101,11 @@ def test_the_forecast_skips_its_share_of_steps(sampler, passes):
     model, calls = counted(patch({"StepForecast": {"skip": 0.5}}))
     ordinary(model, 1, sampler_name=sampler)
     assert len(calls) == passes
+
+
+def test_the_report_says_when_the_forecast_skips_fewer_steps_than_asked():
+    report = draw(patch({"StepForecast": {"skip": 0.7}}), encode("a cat"), empty(1), steps=14).report
+    assert "Step Forecast skips 4 steps only, to leave 10 real ones." in report
 
 
 @pytest.mark.parametrize("sampler", ["dpmpp_2m", "heun", "dpm_2", "uni_pc", "euler_cfg_pp"])
@@ -143,17 +153,32 @@ def search(model, **inputs):
     return run_node("FreqTSSearch", model=model, **{**SAMPLING, **prompt, **inputs})
 
 
-def test_the_search_finds_a_pasteable_schedule_within_its_budget():
-    flat, _ = search(miniature()[0], budget=0.9, trials=1)
-    schedule, plot = search(miniature()[0], budget=0.9, trials=6)
+def test_the_search_returns_its_closest_trial_as_a_pasteable_schedule():
+    inputs = {**SAMPLING, "positive": encode("a cat in the forest"), "negative": encode(""), "latent_image": empty(1)}
+    trials = search_schedule(miniature()[0], 0.9, 4, **inputs)
+    schedule, plot = search(miniature()[0], budget=0.9, trials=4)
     assert plot.shape == (1, 360, 960, 3)
-    assert len(parse_schedule(schedule).knots) == 3
 
-    prompt = (encode("a cat in the forest"), empty(1))
-    found, first = (draw(patch({"FreqTS": {"schedule": own}}), *prompt, cutoff_percent=1.0) for own in (schedule, flat))
-    plain = draw(miniature()[0], *prompt, cutoff_percent=1.0).latents
-    assert "0.90 of plain" in found.report
-    assert torch.dist(found.latents, plain) <= torch.dist(first.latents, plain)
+    def drawn(patches):
+        return draw(patch(patches), inputs["positive"], empty(1), cutoff_percent=1.0)
+
+    plain, pasted = drawn({}).latents, [drawn({"FreqTS": {"schedule": str(own.schedule)}}) for own in trials]
+    errors = [float((own.latents - plain).square().mean() / plain.square().mean()) for own in pasted]
+    assert errors == pytest.approx([own.error for own in trials], rel=1e-3)
+    assert len(set(errors)) == 4
+    assert parse_schedule(schedule) == trials[errors.index(min(errors))].schedule
+    assert all("0.90 of plain" in own.report for own in pasted)
+
+
+def test_the_search_moves_its_budget_to_the_steps_that_need_it():
+    def error_of(schedule):
+        """Only tokens left out of the late steps do harm."""
+        return 1 - fmean(schedule.draw(30)[20:])
+
+    layout = read_layout(miniature()[0].model, "")
+    flat, *others = Search(Selection(), layout, (32, 32), 30, 0.9).run(error_of, 8, seed=0)
+    assert min(own.error for own in others) < 0.7 * flat.error
+    assert all(own.cost <= 0.9 for own in others)
 
 
 def test_the_search_can_be_cancelled():

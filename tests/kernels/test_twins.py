@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.filters import threshold_otsu
 
-from samecast.kernels import attention, extrapolation, frequency, pooling, pruning, reference
+from samecast.kernels import attention, extrapolation, frequency, maps, pooling, pruning, reference
 from samecast.kernels.otsu import otsu
 
 seeds = st.integers(0, 2**31)
@@ -19,58 +19,61 @@ def randn(seed, *shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
 
 
-def fused(q, k, v):
-    return comfy.ldm.modules.attention.attention_pytorch(q, k, v, HEADS)
+def fused(q, k, v, bias):
+    return comfy.ldm.modules.attention.attention_pytorch(q, k, v, HEADS, bias)
 
 
 def close(first, second):
     torch.testing.assert_close(first, second, atol=2e-4, rtol=2e-4, check_dtype=False)
 
 
-@given(seeds, st.integers(1, 23), st.integers(2, 4))
-def test_appended_keys_equal_the_dense_mask(seed, tokens, pages):
-    q, k, v = randn(seed, 3, pages, tokens, 15)
-    masks = randn(seed + 1, pages, tokens) > 0
-    masks[0] = True
-    bank = [(k[page, masks[page]], v[page, masks[page]]) for page in range(1, pages)]
-    dense = reference.masked_attention(q[0], k.flatten(0, 1), v.flatten(0, 1), HEADS, masks.flatten())
-    close(attention.appended(fused, q[0], k[0], v[0], bank), dense)
+@given(seeds, st.integers(1, 23), st.integers(1, 12), st.sampled_from([0.25, 0.875, 1.0]))
+def test_routed_attention_equals_the_dense_mask(seed, tokens, count, strength):
+    q, k, v, plain = randn(seed, 4, 2 * tokens, 15)
+    # Each query is on one route at most, and each route sees at least one key.
+    on = torch.randint(-1, count, (2 * tokens,), generator=torch.Generator().manual_seed(seed))
+    visible = randn(seed + 1, count, 2 * tokens) > 0
+    on[0], visible[:, 0] = 0, True
+    routes = [
+        attention.Route(np.flatnonzero(on == n), np.flatnonzero(visible[n]), strength) for n in on[on >= 0].unique()
+    ]
+    out = plain.clone()
+    attention.routed_(out, fused, q, k, v, attention.pack(routes, tokens, tokens))
+    shared = torch.lerp(plain, reference.masked_attention(q, k, v, HEADS, visible[on]), strength)
+    close(out, torch.where(on[:, None] >= 0, shared, plain))
 
 
-@given(seeds, st.integers(1, 23), st.integers(2, 4), st.sampled_from([0.25, 0.875, 1.0]))
-def test_routed_queries_equal_the_dense_mask(seed, tokens, pages, strength):
-    q, k, v = randn(seed, 3, pages, tokens, 15)
-    masks = randn(seed + 1, pages, tokens) > 0
-    masks[:, 0] = True
-    bank = [(k[page, masks[page]], v[page, masks[page]]) for page in range(1, pages)]
-    out = fused(q[:1], k[:1], v[:1])[0]
-    inside, outside = masks[0].nonzero()[:, 0], (~masks[0]).nonzero()[:, 0]
-    attention.routed_(out, fused, q[0], k[0], v[0], bank, inside, outside, strength)
-    close(out, reference.routed(q[0], k, v, HEADS, masks, strength))
+def test_a_nan_reaches_only_the_routes_that_see_it():
+    q, k, v, out = randn(0, 4, 8, 15)
+    k[:4] = v[:4] = q[:4] = torch.nan
+    routes = [attention.Route(np.arange(4), np.arange(8), 1), attention.Route(np.arange(4, 5), np.arange(5, 8), 1)]
+    attention.routed_(out, fused, q, k, v, attention.pack(routes, 4, 4))
+    assert out.isfinite().all(1).tolist() == [False] * 4 + [True] * 4
 
 
 @given(seeds, st.integers(1, 23), st.integers(1, 3))
 def test_subject_attention(seed, tokens, characters):
-    inputs = (randn(seed, tokens, 15), randn(seed + 1, 11, 15), HEADS, randn(seed + 2, characters, 11).relu())
-    close(attention.subject_attention(*inputs), reference.subject_attention(*inputs))
+    q, k, weights = randn(seed, 2, tokens, 15), randn(seed + 1, 2, 11, 15), randn(seed + 2, 2, characters, 11).relu()
+    found = maps.subject_attention(maps.word_attention(q, k, HEADS), weights)
+    close(found[1], reference.subject_attention(q[1], k[1], HEADS, weights[1]))
 
 
 @given(seeds, st.integers(3, 23), st.integers(1, 3))
 def test_sharpened_maps(seed, tokens, characters):
-    maps, features = randn(seed, characters, tokens).abs(), randn(seed + 1, tokens, 7)
-    close(attention.sharpened(maps, features), reference.sharpened(maps, features))
+    own, features = randn(seed, 2, characters, tokens).abs(), randn(seed + 1, 2, tokens, 7)
+    close(maps.sharpened(own, features)[1], reference.sharpened(own[1], features[1]))
 
 
 @given(seeds, st.integers(2, 300))
 def test_otsu_equals_scikit_image(seed, count):
     # On integers scikit-image gives each value a bin, and so is exact too.
     values = (randn(seed, count) * 300 + 900 * (randn(seed + 1, count) > 0.5)).round().long().numpy()
-    assert np.array_equal(otsu(torch.from_numpy(values).float()).numpy(), values > threshold_otsu(values))
+    assert np.array_equal(otsu(values.astype(np.float32)), values > threshold_otsu(values))
 
 
 @pytest.mark.parametrize("count", [0, 1, 9])
 def test_otsu_finds_nothing_in_a_flat_map(count):
-    assert not otsu(torch.full((count,), 0.3)).any()
+    assert not otsu(np.full(count, 0.3, np.float32)).any()
 
 
 @given(seeds, grids, st.sampled_from([0.0, 0.3, 0.5, 0.75]))
@@ -111,10 +114,10 @@ def test_frequency_scores(seed, grid, width):
 @given(seeds, grids)
 def test_pooling(seed, grid):
     tokens = randn(seed, grid[0] * grid[1], 5)
-    close(pooling.unpool(pooling.pool(tokens, grid)[None], grid)[0], reference.pooled(tokens, grid))
+    close(pooling.unpool(pooling.pool(tokens[None], grid), grid)[0], reference.pooled(tokens, grid))
 
 
-def test_trial_17_amplitude_needs_no_fft():
+def test_amplitude_needs_no_fft():
     tokens = randn(0, 50, 1280)
     with torch.profiler.profile() as profile:
         ranking = frequency.amplitude(tokens).argsort()
@@ -122,13 +125,13 @@ def test_trial_17_amplitude_needs_no_fft():
     assert torch.equal(ranking, reference.amplitude(tokens).argsort())
 
 
-def test_trial_16_sums_stay_finite_in_fp16_at_1536():
+def test_sums_stay_finite_in_fp16_at_1536():
     tokens = (200 + randn(0, 96 * 96, 64)).half()
     kept, _ = pruning.prune(tokens[None], (96, 96), 0.5, torch.zeros(1, 96 * 96))
     assert len(kept[0].unique()) == 96 * 48
     assert frequency.amplitude(tokens).isfinite().all()
     assert frequency.spatial_detail(tokens * 200**0.5, (96, 96)).isfinite().all()
-    assert attention.subject_attention(tokens, tokens[:77], 1, torch.ones(1, 77)).isfinite().all()
+    assert maps.word_attention(tokens[None], tokens[None, :77], 1).isfinite().all()
 
 
 @given(seeds, st.lists(st.integers(0, 12), min_size=1, max_size=4, unique=True))

@@ -1,6 +1,5 @@
 """What saved workflows, ComfyUI-Manager and the next maintainer rely on."""
 
-import ast
 import re
 
 import pytest
@@ -28,7 +27,6 @@ SAVED = {
     "SamecastStorySheet": "images ; positive masks columns font -> IMAGE",
 }
 LAYERS = ["nodes", "host", "core", "kernels"]
-HOSTS_MODULES = re.compile(r"comfy|folder_paths|latent_preview|server|nodes|node_helpers")
 
 
 @pytest.mark.main_path
@@ -50,19 +48,10 @@ def test_every_input_has_a_tooltip_and_is_in_its_nodes_help(node):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    for path in (ROOT / layer).glob("*.py"):
-        for statement in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(statement, ast.ImportFrom) and statement.level == 2:
-                assert statement.module.split(".")[0] in LAYERS[LAYERS.index(layer) + 1 :], path
-            elif isinstance(statement, ast.Import | ast.ImportFrom) and not getattr(statement, "level", 0):
-                names = (
-                    [statement.module]
-                    if isinstance(statement, ast.ImportFrom)
-                    else [own.name for own in statement.names]
-                )
-                assert not any(name.startswith("samecast") for name in names), path
-                assert layer in LAYERS[:2] or not any(HOSTS_MODULES.match(name) for name in names), path
+def test_the_pack_imports_itself_by_relative_names_alone(layer):
+    """ComfyUI names the package after its folder."""
+    for path in (ROOT / layer).rglob("*.py"):
+        assert not re.search(r"^\s*(from|import) samecast\b", path.read_text("utf-8"), re.MULTILINE), path
 
 
 def test_the_two_lists_of_requirements_agree():

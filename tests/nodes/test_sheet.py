@@ -28,7 +28,7 @@ def wide_font():
         pytest.skip("DejaVu Sans is not installed")
 
 
-def test_trial_18_captions_need_no_system_font(no_system_fonts):
+def test_captions_need_no_system_font(no_system_fonts):
     assert not torch.equal(draw(["Pip [caption It’s “here”…]"]), draw(["Pip [caption]"]))
     assert torch.equal(draw(["Pip waves"]), draw(["Bo [caption Pip waves]"]))
 

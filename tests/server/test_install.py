@@ -48,7 +48,7 @@ def test_the_archive_holds_the_pack_alone(tmp_path):
     assert not [name for name in names if name.endswith((".safetensors", "install.py"))]
 
 
-def test_trial_18_the_nodes_load_without_our_requirements():
+def test_the_nodes_load_without_our_requirements():
     script = (
         "import runpy, sys; sys.modules.update(optuna=None, skimage=None, matplotlib=None);"
         f"runpy.run_path({str(ROOT / 'dev' / 'launch.py')!r})['load']();"

@@ -78,7 +78,7 @@ def test_two_servers_give_the_same_book_as_one(client, latents_of):
     torch.testing.assert_close(latents_of(split), latents_of(pages_of(client, workflow)), atol=0.01, rtol=0)
 
 
-def test_trial_10_a_cancelled_run_leaves_the_server_as_it_was(client):
+def test_a_cancelled_run_leaves_the_server_as_it_was(client):
     def stock_run(spaces):
         # Spaces change no token, but the server's cache takes them for another prompt.
         text = {"class_type": "CLIPTextEncode", "inputs": {"clip": ["model", 1], "text": "a cat" + " " * spaces}}
