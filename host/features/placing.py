@@ -13,7 +13,7 @@ from ...core.masks.words import is_placed, placing_bias
 from ...core.sharing.settings import Sharing
 from ..steps.batch import Batch, Options
 from ..steps.feature import Call, Feature
-from ..steps.layers import Attention, attention, biased_attention, grid_of, hooked, upload
+from ..steps.layers import Attention, attention, biased_attention, grid_of, hooked, takes_bias, upload
 
 
 class Placing(Feature[Sharing]):
@@ -39,7 +39,10 @@ def _attend(
             if row.role.story and row.role.window is None and is_placed(row.picture, regions):
                 own.copy_(row.over_keys(placing_bias(row.picture, regions, grid_of(options)), k.shape[1]))
         known[alike] = upload(bias, q), upload(bias.flatten(1).any(1)[:, None, None], q)
-    (bias, placed), out = known[alike], owner(q, k, v, options)
+    bias, placed = known[alike]
     biased = biased_attention(options, q, k, v, bias)
+    if owner is attention and takes_bias() and "optimized_attention_override" not in options:
+        return biased
+    out = owner(q, k, v, options)
     # What another pack adds to the plain attention is kept. Other rows stay on the user's backend.
     return torch.where(placed, biased if owner is attention else biased + (out - attention(q, k, v, options)), out)

@@ -53,10 +53,14 @@ def attention(q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
     return out
 
 
+def takes_bias() -> bool:
+    """Flash, Sage and other packs' overrides may drop a bias. These backends do not."""
+    safe = (backends.attention_pytorch, backends.attention_sub_quad, backends.attention_split)
+    return backends.optimized_attention in safe
+
+
 def biased_attention(options: Options, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """Flash, Sage and other packs' overrides may drop a bias. The host's two that save memory do not."""
-    frugal = backends.optimized_attention in (backends.attention_sub_quad, backends.attention_split)
-    backend = backends.optimized_attention if frugal else backends.attention_pytorch
+    backend = backends.optimized_attention if takes_bias() else backends.attention_pytorch
     out: Tensor = backend(q, k, v, options["n_heads"], bias, attn_precision=options["attn_precision"])
     return out
 
