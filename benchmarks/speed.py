@@ -17,6 +17,7 @@ from ..dev import presets
 from ..dev.presets import Preset
 from ..miniature import measures
 from ..miniature.studio import SHARING, draw, patch
+from . import timing
 from .harness import FIRST_SEED, STORIES, grounds_of, hardware, in_parallel, solo_story, table
 from .sdxl_cost import Meter
 
@@ -156,6 +157,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/speed"))
     parser.add_argument("--resume", action="store_true", help="keep the parts that a stopped run finished")
     parser.add_argument("--stories", type=int, default=STORIES)
+    parser.add_argument("--size", type=int, help="also time whole runs at this size, as `run.py timing` does")
     options = parser.parse_args()
     comfy.utils.set_progress_bar_enabled(False)
     options.output.mkdir(parents=True, exist_ok=True)
@@ -174,6 +176,9 @@ def main() -> None:
     measure("quality", quality, options.stories)
 
     text = f"{hardware()}.\n\n{figures(results)}"
+    if options.size:
+        measure(f"timing-{options.size}", timing.time_runs, timing.ROWS, options.size, Row.steps, options.output)
+        text += "\n\n" + results[f"timing-{options.size}"]
     (options.output / "tables.md").write_text(text + "\n", "utf-8")
     plot(results, options.output / "speed.png")
     print(text)

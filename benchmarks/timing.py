@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -43,20 +43,11 @@ def sampler_of(model: Any, side: int, story: bool) -> Callable[[int], None]:
     return sample
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="run.py timing", description=__doc__)
-    parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of {', '.join(ROWS)}; all by default")
-    parser.add_argument("--size", type=int, default=1024)
-    parser.add_argument("--steps", type=int, default=50)
-    parser.add_argument("--output", type=Path, default=Path("output/timing"), help="each round is saved there")
-    options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"there is no row called {unknown.pop()}")
-    comfy.utils.set_progress_bar_enabled(False)
-    options.output.mkdir(parents=True, exist_ok=True)
+def time_runs(rows: Iterable[str], size: int, steps: int, output: Path) -> str:
+    output.mkdir(parents=True, exist_ok=True)
     model = random_model("SDXL", quickest_dtype())
-    samplers = {"plain": sampler_of(model, options.size, story=False)}
-    samplers |= {name: sampler_of(patch(ROWS[name], model), options.size, story=True) for name in options.rows}
+    samplers = {"plain": sampler_of(model, size, story=False)}
+    samplers |= {name: sampler_of(patch(ROWS[name], model), size, story=True) for name in rows}
 
     peaks = {}
     for name, sample in samplers.items():
@@ -68,15 +59,28 @@ def main() -> None:
     for _ in range(ROUNDS):
         for name, sample in samplers.items():
             started = time.perf_counter()
-            sample(options.steps)
+            sample(steps)
             seconds[name].append(time.perf_counter() - started)
             print(f"  {name}: {seconds[name][-1]:.1f} s", flush=True)
-        (options.output / f"{options.size}-{options.steps}.json").write_text(json.dumps(seconds), "utf-8")
+        (output / f"{size}-{steps}.json").write_text(json.dumps(seconds), "utf-8")
 
     lines = []
     for name, own in seconds.items():
         ratios = sorted(plain / ours for plain, ours in zip(seconds["plain"], own, strict=True))
         speed = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
         lines.append([name.capitalize(), f"{median(own):.0f}", speed, f"{peaks[name] / peaks['plain']:.2f}x"])
-    print(f"\n{options.size} pixels, {options.steps} steps, {quickest_dtype()}. {hardware()}.\n")
-    print(table(["", "Seconds", "Speed against plain", "Peak memory"], lines))
+    conditions = f"{size} pixels, {steps} steps, {quickest_dtype()}. {hardware()}."
+    return f"{conditions}\n\n{table(['', 'Seconds', 'Speed against plain', 'Peak memory'], lines)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="run.py timing", description=__doc__)
+    parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--size", type=int, default=1024)
+    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--output", type=Path, default=Path("output/timing"), help="each round is saved there")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row called {unknown.pop()}")
+    comfy.utils.set_progress_bar_enabled(False)
+    print(time_runs(options.rows, options.size, options.steps, options.output))
