@@ -38,7 +38,7 @@ class Group:
         like: Tensor,
     ) -> None:
         self._setup, self._features, self._regions, self._at_once = setup, features, regions, at_once
-        # Sources first, and then as the sampler has them.
+        # Each after its sources. `pages` are the same in the sampler's order.
         self._sampled = [picture for picture in pictures if picture.finished is None]
         self.pages = in_latent_order(self._sampled)
         self._rows = {page: row for row, page in enumerate(self.pages)}
@@ -47,8 +47,7 @@ class Group:
         }
         self._conds = Conds(setup.guider, setup.book, {picture: own.latent for picture, own in self._finished.items()})
         self._passes = itertools.count()
-        # The second is for one page without Samecast.
-        self.work = self.plain_work = Work()
+        self.work = self.work_of_a_plain_page = Work()
 
     @contextmanager
     def answering(self, options: Options) -> Iterator[None]:
@@ -72,9 +71,10 @@ class Group:
         self, executor: Any, model: Any, conds: list[list[Entry] | None], x: Tensor, sigma: Tensor, options: Options
     ) -> Any:
         setup, level = self._setup, float(sigma[0])
-        self.plain_work += self._work(sum(is_active(entry, level) for own in conds for entry in own or ()), x)
+        rows = sum(is_active(entry, level) for own in conds for entry in own or ())
+        self.work_of_a_plain_page += self._work(rows, x)
         if not setup.book and not self._features:
-            self.work = self.plain_work * len(self.pages)
+            self.work = self.work_of_a_plain_page * len(self.pages)
             return executor(model, conds, x, sigma, options)
         if len(x) != len(self.pages):
             raise SamecastError("Samecast: the sampler or another node changed the batch mid-run, so remove it.")
@@ -106,30 +106,24 @@ class Group:
         outputs = [torch.zeros_like(x) for _ in evaluation.conds]
         for pictures in batches:
             batch = self._batch(evaluation, pictures, last=pictures is batches[-1])
-            predictions = call(batch)
-            # Finished pictures come after the pages.
-            if rows := [self._rows[picture] for picture in pictures if picture in self._rows]:
-                for output, own, branch, cut in zip(
-                    outputs, predictions, evaluation.branches, batch.conds, strict=True
-                ):
-                    stand_in = predictions[evaluation.branches.index(POSITIVE)] if branch and cut is None else own
-                    output[rows] = stand_in[: len(rows)]
+            # Finished pictures come after the pages, and the sampler has no row for them.
+            rows, predictions = [self._rows[own] for own in pictures if own in self._rows], call(batch)
+            for slot, branch in enumerate(evaluation.branches):
+                # The positive stands in for a branch that an unguided batch did not run.
+                ran = evaluation.branches.index(POSITIVE) if branch and batch.conds[slot] is None else slot
+                outputs[slot][rows] = predictions[ran][: len(rows)]
         return outputs
 
     def _kind(self, evaluation: Evaluation, picture: Picture) -> Hashable:
         finished, mutual = self._finished.get(picture), self._setup.lineup.mutual
-        own: Hashable
         # A reference takes no hints or masks, and a hidden anchor may have none.
         if finished:
             mixes = self._conds.are_bare and not mutual and finished.latent.shape[2:] == evaluation.x.shape[2:]
-            own = None if mixes else finished.latent.shape
         else:
-            own = None if self._conds.are_bare or mutual or picture.row is not None else "hidden"
-        return (
-            own,
-            picture in evaluation.guided,
-            *(feature.kind(picture, evaluation) for feature in evaluation.features),
-        )
+            mixes = self._conds.are_bare or mutual or picture.row is not None
+        features = (feature.kind(picture, evaluation) for feature in evaluation.features)
+        apart = finished.latent.shape if finished else "hidden"
+        return None if mixes else apart, picture in evaluation.guided, *features
 
     def _batch(self, evaluation: Evaluation, pictures: list[Picture], last: bool) -> Batch:
         x = torch.cat([self._input(evaluation, picture) for picture in pictures])

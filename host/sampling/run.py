@@ -144,7 +144,7 @@ class Run:
                 args = (own_noise, own_latent, None if mask is None else own_mask, disable_pbar)
                 samples = inner(guider, sigmas, extra_args | {"model_options": options}, progress.step, *args)
             # Anchors that an earlier group drew are extra work, which plain sampling would not do.
-            self._plain_work += group.plain_work * sum(row not in drawn for row in rows)
+            self._plain_work += group.work_of_a_plain_page * sum(row not in drawn for row in rows)
             self._work += group.work
             self._regions |= regions
             drawn |= zip(rows, samples, strict=False)

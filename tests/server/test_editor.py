@@ -2,6 +2,7 @@
 
 import io
 import os
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -10,11 +11,11 @@ from playwright.sync_api import expect
 from samecast.dev.browser import chromium, load, open_editor
 from samecast.dev.paths import WORKFLOWS
 from samecast.dev.publish_workflows import on_miniature
-from samecast.dev.recipes import RECIPES
 from samecast.dev.workflow import Workflow
 
 pytestmark = pytest.mark.skipif(not chromium() and not os.environ.get("CI"), reason="Chromium is not installed")
 expect.set_options(timeout=60_000)
+TEMPLATES = sorted([*WORKFLOWS.glob("*.json"), *Path(__file__).parent.glob("released/*/workflows/*.json")])
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +35,9 @@ def story_box(page):
     return page.get_by_placeholder("pages")
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_every_template_opens_whole_and_survives_saving(client, page, name):
-    workflow = Workflow.read(WORKFLOWS / f"{name}.json", client.definitions)
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
+def test_every_template_of_every_release_opens_whole_and_survives_saving(client, page, path):
+    workflow = Workflow.read(path, client.definitions)
     load(page, workflow.document)
     assert (
         page.evaluate("window.app.graph.nodes.filter(node => !LiteGraph.registered_node_types[node.type]).length") == 0
