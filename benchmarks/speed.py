@@ -143,7 +143,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
             ours = "," not in name or "alone" in name or "Defaults" in name
             axes.scatter(*point, color="#D55E00" if ours else "#555555", marker="o" if ours else "x")
             label = name.partition(":")[0].removeprefix(f"{against}, ").replace(" alone", "")
-            below = "CFGOverride" in name or "amplitude" in name
+            below = any(word in name for word in ("CFGOverride", "amplitude", "Similarity"))
             axes.annotate(label, point, xytext=(6, -10 if below else 3), textcoords="offset points", fontsize=9)
         axes.margins(x=0.2)
         axes.grid(alpha=0.3)

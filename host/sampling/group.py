@@ -108,7 +108,7 @@ class Group:
             batch = self._batch(evaluation, pictures, last=pictures is batches[-1])
             # Finished pictures come after the pages, and the sampler has no row for them.
             rows, predictions = [self._rows[own] for own in pictures if own in self._rows], call(batch)
-            for slot, branch in enumerate(evaluation.branches):
+            for slot, branch in enumerate(evaluation.branches if rows else ()):
                 # The positive stands in for a branch that an unguided batch did not run.
                 ran = evaluation.branches.index(POSITIVE) if branch and batch.conds[slot] is None else slot
                 outputs[slot][rows] = predictions[ran][: len(rows)]
