@@ -44,8 +44,11 @@ def test_a_saved_page_holds_a_workflow_that_draws_it_again(client, latents_of):
             json.loads(page.info["prompt"]),
         )
     stored = latents_of([(STORED / "page-3.png").read_bytes()])
-    for graph in (workflow.prompt(), prompt):
-        pages = client.pictures(client.run(graph)[str(workflow.titled("Save pages")["id"])])
+    saver = str(workflow.titled("Save pages")["id"])
+    for name, graph in {"workflow": workflow.prompt(), "prompt": prompt}.items():
+        # An older server shows nothing for a node that it has cached.
+        graph[saver]["inputs"]["filename_prefix"] = name
+        pages = client.pictures(client.run(graph)[saver])
         assert measures.psnr(latents_of(pages[2:3]), stored) > 45
 
 
