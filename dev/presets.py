@@ -24,6 +24,13 @@ BOTH_PAPERS = Preset({**SHARING, "TokenPruning": {}, "FreqTS": {}}, 0.5)
 BALANCED = Preset({**SHARING, "StepForecast": {"skip": 0.52}})
 FAST = Preset({**SHARING, "StepForecast": {"skip": 0.68}})
 
+COMPARISON = {
+    "Unshared": Preset(cutoff_percent=DEFAULTS.cutoff_percent),
+    "The paper's recipe": PAPER,
+    "Samecast": DEFAULTS,
+    "Samecast at strength 0.6": Preset({**SHARING, "SharedAttention": {"strength": 0.6}}, DEFAULTS.cutoff_percent),
+}
+
 ABLATION = {
     "plain": PLAIN,
     "paper: sharing": Preset(PAPER_SHARING),

@@ -62,8 +62,8 @@ class Book:
         encoded = self.canvas.add("VAEEncode", pixels=loaded, vae=self.loader[2])
         return {"reference": encoded[0], "reference_mask": loaded[1]}
 
-    def patch(self, preset: presets.Preset = presets.DEFAULTS) -> None:
-        self.canvas.group("Patches", 280)
+    def patch(self, preset: presets.Preset = presets.DEFAULTS, title: str = "Patches") -> None:
+        self.canvas.group(title, 280)
         for node, inputs in preset.patches.items():
             self.model = self.canvas.add(f"Samecast{node}", model=self.model, **inputs)
 
@@ -219,6 +219,34 @@ def freqts_search(canvas: Canvas) -> None:
     book.finish(prompts[0], prompts[1])
 
 
+def compare(canvas: Canvas) -> None:
+    book = Book(
+        canvas,
+        "Checks Samecast on your own checkpoint: one story, drawn four ways from the same seeds, on one sheet.\n\n"
+        "Look for the same character on every page, and for poses and backgrounds as good as the first row's. If the "
+        f"last row suits your checkpoint better, use its `strength` in your books.\n\n{HOW}",
+    )
+    prompts = book.write("\n".join(SOLO.splitlines()[:4]), PIP)
+    seed = canvas.add("PrimitiveInt", "Seed", value=1)
+    pages = {}
+    for heading, preset in presets.COMPARISON.items():
+        book.model = book.loader
+        book.patch(preset, heading)
+        pages[heading] = book.sample(prompts[0], prompts[1], seed=seed, cutoff_percent=preset.cutoff_percent)
+    canvas.group("Lay out", 240)
+    pages = {heading: book.decode(drawn) for heading, drawn in pages.items()}
+    sheet, *rows = (
+        canvas.add("SamecastStorySheet", images=own, positive=prompts[0], heading=heading)
+        for heading, own in pages.items()
+    )
+    canvas.group("Join", 240)
+    for row in rows:
+        sheet = canvas.add("ImageStitch", image1=sheet, image2=row, direction="down")
+    canvas.group("Results", 460)
+    canvas.add("SaveImage", "Save sheet", images=sheet, filename_prefix="samecast/comparison")
+    canvas.add("SaveImage", "Save pages", images=pages["Samecast"], filename_prefix="samecast/page")
+
+
 RECIPES: dict[str, Callable[[Canvas], None]] = {
     "story": partial(story, note="The same character on every page. Keep the seed fixed while you edit."),
     "balanced": partial(
@@ -237,6 +265,7 @@ RECIPES: dict[str, Callable[[Canvas], None]] = {
         story, note="Sharing with Token Pruning, FreqTS and the guidance cut.", preset=presets.BOTH_PAPERS, steps=50
     ),
     "freqts_search": freqts_search,
+    "compare": compare,
     "two_characters": two_characters,
     "from_my_picture": lambda canvas: from_pictures(
         canvas, "Load a picture of your character, of any size. A cut-out or a painted mask helps.", SOLO, PIP

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +15,13 @@ from ..core import limits
 from ..core.book.book import Book, CharacterTokens, Portrait, Prompt
 from ..core.errors import SamecastError
 from ..core.story.mentions import Appearance
+from ..core.story.others import FUNCTION_WORDS, find_others
 from ..core.story.story import Story
 from ..core.story.text import Span
 
 Conditioning = list[list[Any]]
 
 BOOK = "samecast_book"
-# Attention to these is spread over the whole picture.
-_FUNCTION_WORDS = "a an the and or with without in on at of to by for from his her its their who that is has , . - 's"
-_DETERMINERS = "a an the another some two three his her its their"
-_MOST_OTHERS = 8
 _STAND_IN = "qz"
 
 
@@ -89,11 +86,10 @@ class _Locator:
 
     def __init__(self, clip: Any, style: str) -> None:
         self._clip = clip
-        self._function_words = set(self._tokens(_FUNCTION_WORDS)[1].values())
-        self._determiners = set(self._tokens(_DETERMINERS)[1].values())
-        self._style_tokens = len(self._tokens(style)[1])
+        self._function_words = set(self._tokens(FUNCTION_WORDS)[1].values())
+        self._start = len(style)
 
-    def prompt(self, text: str, appearances: Iterable[Appearance], where: str) -> Prompt:
+    def prompt(self, text: str, appearances: Sequence[Appearance], where: str) -> Prompt:
         length, tokens = self._tokens(text)
         if length > limits.PROMPT_TOKENS:
             raise SamecastError(
@@ -111,22 +107,8 @@ class _Locator:
             description = self._positions(text, tokens, appearance.description)
             details = [at for at in description if at not in subject and tokens[at] not in self._function_words]
             characters.append(CharacterTokens(tuple(subject), tuple(details), tuple(sorted({*subject, *description}))))
-        return Prompt(length, tuple(characters), self._others(tokens, characters))
-
-    def _others(self, tokens: dict[int, int | None], characters: list[CharacterTokens]) -> tuple[tuple[int, ...], ...]:
-        """Each run of words after a determiner, outside the style and the characters' descriptions."""
-        own = {position for character in characters for position in character.description}
-        phrases: list[list[int]] = []
-        within = False
-        for position, token in list(tokens.items())[self._style_tokens :]:
-            if position not in own and token in self._determiners:
-                phrases.append([])
-                within = True
-            elif position in own or token in self._function_words:
-                within = False
-            elif within:
-                phrases[-1].append(position)
-        return tuple(tuple(phrase) for phrase in phrases if phrase)[:_MOST_OTHERS]
+        others = (tuple(self._positions(text, tokens, span)) for span in find_others(text, self._start, appearances))
+        return Prompt(length, tuple(characters), tuple(filter(None, others)))
 
     def _tokens(self, text: str) -> tuple[int, dict[int, int | None]]:
         """The encoded length, and the words' tokens by position. An embedding's are None."""

@@ -12,6 +12,7 @@ from ..core import limits
 from ..core.book.book import Book
 from ..core.errors import SamecastError, check_range
 from ..core.output.sheet import Panel, draw_sheet, to_tensor
+from ..core.story.text import tidy
 from ..host.prompts import Conditioning, book_in
 from .inputs import CATEGORY, as_mask_batch
 
@@ -38,6 +39,7 @@ class StorySheet(io.ComfyNode):
                     advanced=True,
                     tooltip="A font file in ComfyUI's input folder or on the system. Empty chooses one.",
                 ),
+                io.String.Input("heading", default="", optional=True, tooltip="Text above the pages."),
             ],
             outputs=[io.Image.Output(display_name="sheet", tooltip="One picture of all the pages.")],
         )
@@ -50,6 +52,7 @@ class StorySheet(io.ComfyNode):
         masks: Tensor | None = None,
         columns: int = 0,
         font: str = "",
+        heading: str = "",
     ) -> io.NodeOutput:
         check_range("Story Sheet", "columns", columns, 0, limits.PAGES)
         book = book_in(values for _, values in positive or ())
@@ -62,7 +65,11 @@ class StorySheet(io.ComfyNode):
         masks = as_mask_batch(masks)
         if masks is not None and len(masks) not in (1, len(images)):
             raise SamecastError(f"Story Sheet: {len(masks)} masks came with {len(images)} images, so give one a page.")
-        return io.NodeOutput(to_tensor(draw_sheet(images, panels, masks, columns, _font_file(font))))
+        if len(heading) > limits.LINE_CHARACTERS:
+            raise SamecastError(
+                f"Story Sheet: the heading is too long, so keep it to {limits.LINE_CHARACTERS} characters."
+            )
+        return io.NodeOutput(to_tensor(draw_sheet(images, panels, masks, columns, _font_file(font), tidy(heading))))
 
 
 def _panels(book: Book) -> list[Panel]:

@@ -52,7 +52,7 @@ class Fonts:
                 return font
         raise SamecastError(
             f"Story Sheet: {'the' if self._chosen else 'no'} font {'lacks' if self._chosen else 'here has'} "
-            f"'{_missing(self._first, text)[:8]}' for {where}'s caption, so put one that has it in ComfyUI's input "
+            f"'{_missing(self._first, text)[:8]}' for {where}, so put one that has it in ComfyUI's input "
             "folder and give its name as font."
         )
 

@@ -21,6 +21,8 @@ _TINT = 0.45
 # A long book's pages shrink to this between them, each way, so that browsers still show the sheet.
 _LONGEST_SIDE = 8192
 _SMALLEST_LETTERS = 14
+# Times a caption's size.
+_HEADING = 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Panel:
 
 
 def draw_sheet(
-    images: Tensor, panels: Sequence[Panel], masks: Tensor | None, columns: int, font: str | None
+    images: Tensor, panels: Sequence[Panel], masks: Tensor | None, columns: int, font: str | None, heading: str = ""
 ) -> Image.Image:
     """`images` is (pages, height, width, channels). With `columns` 0, up to five pages make one row."""
     count, height, width = images.shape[:3]
@@ -46,18 +48,24 @@ def draw_sheet(
     fonts, captions = Fonts(font, letters), []
     for panel in panels:
         text = f"{panel.number}. {panel.caption}" if panel.caption else str(panel.number)
-        own = fonts.covering(text, f"page {panel.number}")
+        own = fonts.covering(text, f"page {panel.number}'s caption")
         captions.append((own, wrap(text, own, width)))
     heights = [
         height + gap + leading * max(len(lines) for _, lines in captions[start : start + columns]) + gap // 2
         for start in range(0, count, columns)
     ]
 
-    sheet = Image.new("RGB", (gap + columns * (width + gap), gap + sum(heights)), "white")
+    large = Fonts(font, _HEADING * letters).covering(heading, "the heading")
+    headlines = wrap(heading, large, columns * (width + gap) - gap) if heading else []
+    below = gap + _HEADING * leading * len(headlines)
+
+    sheet = Image.new("RGB", (gap + columns * (width + gap), below + sum(heights)), "white")
     draw = ImageDraw.Draw(sheet)
+    for nth, line in enumerate(headlines):
+        draw.text((gap, gap + nth * _HEADING * leading), line, "black", large)
     for index, (panel, (own, lines)) in enumerate(zip(panels, captions, strict=True)):
         row, column = divmod(index, columns)
-        left, top = gap + column * (width + gap), gap + sum(heights[:row])
+        left, top = gap + column * (width + gap), below + sum(heights[:row])
         page = images[index].float().cpu().expand(-1, -1, max(images.shape[3], 3))[..., :3]
         if masks is not None:
             page = _tinted(page, masks[index % len(masks)].cpu(), panel.characters)

@@ -12,7 +12,7 @@ from ..book.book import Book
 from ..book.pictures import Picture, pages_of, references_of
 from ..errors import SamecastError
 from ..seeds import derive_seed
-from ..story.anchors import choose_anchors, running_order
+from ..story.anchors import Candidate, choose_anchors, running_order
 from .routing import Routing
 from .settings import Masking
 
@@ -83,12 +83,11 @@ def line_up(
     pages = [same.get(n) or replace(page, masks=masks.get(n), finished=finished.get(n)) for n, page in enumerate(pages)]
 
     references = references_of(book) if book else {}
-    tagged = {index for index, page in enumerate(book.story.pages) if page.tags.anchor} if book else set()
-    casts = [page.names for page in pages]
-    anchors = choose_anchors(casts, tagged, routing.sharing.anchors)
+    candidates = book.story.candidates if book else [Candidate(page.names) for page in pages]
+    anchors = choose_anchors(candidates, routing.sharing.anchors)
     showing = {name: [page for page in pages if name in page.names] for name in anchors}
     views = [view for own in references.values() for view in own]
-    ordered = list(dict.fromkeys([*views, *(pages[index] for index in running_order(casts, tagged)), *shown]))
+    ordered = list(dict.fromkeys([*views, *(pages[index] for index in running_order(candidates)), *shown]))
 
     looks: dict[Picture, dict[str, Look]] = {}
     for page in (own for own in ordered if own.finished is None):

@@ -20,8 +20,7 @@ class OutlinePage(TypedDict):
 
 
 def outline(story: Story, mistakes: list[Mistake], anchors: int, referenced: Collection[str]) -> list[OutlinePage]:
-    tagged = {index for index, page in enumerate(story.pages) if page.tags.anchor}
-    chosen = choose_anchors([page.names for page in story.pages], tagged, anchors)
+    chosen = choose_anchors(story.candidates, anchors)
     pages = [
         OutlinePage(
             number=page.number,

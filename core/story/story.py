@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from .. import limits
 from ..errors import SamecastError
 from ..seeds import derive_seed
+from .anchors import Candidate
 from .cast import Cast, Character
+from .framing import shows_whole
 from .mentions import Appearance, Mention, capitalised, expand, find_mentions, misspelt_name, real_mentions
 from .tags import Tags, split_tags
 from .text import listed, plain, refuse_random_choice, tidy
@@ -36,6 +38,8 @@ class Page:
     repeat: int
     # A likely slip that is still a valid line.
     doubt: str | None
+    # False for a close-up, a back view and the like.
+    whole: bool
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,6 +64,10 @@ class Story:
     cast: Cast
     style: str
     pages: tuple[Page, ...]
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [Candidate(page.names, page.tags.anchor, page.whole) for page in self.pages]
 
     def character(self, name: str) -> Character:
         return next(character for character in self.cast if character.name == name)
@@ -106,7 +114,8 @@ def read_story(cast: Cast, style: str, text: str) -> tuple[Story, list[Mistake]]
         except SamecastError as error:
             mistakes.append(Mistake(number, line, str(error)))
         else:
-            pages.append(Page(number, line, words, prompt, appearances, tags, seen[words.casefold()], doubt))
+            repeat, whole = seen[words.casefold()], shows_whole(words, mentions)
+            pages.append(Page(number, line, words, prompt, appearances, tags, repeat, doubt, whole))
             seen[words.casefold()] += 1
     return Story(cast, style, tuple(pages)), sorted(mistakes, key=lambda mistake: mistake.number)
 

@@ -10,29 +10,9 @@ from samecast.core.sharing.settings import Masking, Sharing
 from samecast.core.speed.forecast import Forecasting
 from samecast.core.speed.freqts.selection import Ranking, Selection
 from samecast.core.speed.steps import Steps
-from samecast.core.story.anchors import choose_anchors, running_order
 from samecast.host.features.guidance import Guidance
 from samecast.host.features.pruning import Pruning
 from samecast.tests.support import refused
-
-
-def test_anchors_are_tagged_pages_or_else_the_first_solo_ones():
-    casts = [(), ("Bo", "Pip"), ("Bo",), ("Pip", "Bo")]
-    assert choose_anchors(casts, (), 2) == {"Bo": [2, 1], "Pip": [1, 3]}
-    assert choose_anchors(casts, {3}, 2) == {"Bo": [3], "Pip": [3]}
-
-
-@given(st.lists(st.sets(st.sampled_from("abcd")), max_size=9), st.sets(st.integers(0, 8)), st.integers(1, 3))
-def test_anchors_run_before_their_readers(casts, tagged, count):
-    order = running_order(casts, tagged)
-    for name, anchors in choose_anchors(casts, tagged, count).items():
-        assert [page for page in order if name in casts[page]][: len(anchors)] == anchors
-
-
-@given(st.lists(st.sets(st.sampled_from("abcd")), max_size=9), st.sets(st.integers(0, 8)), st.integers(1, 3))
-def test_tagging_the_anchors_changes_none(casts, tagged, count):
-    anchors = choose_anchors(casts, tagged, count)
-    assert choose_anchors(casts, tagged | {page for own in anchors.values() for page in own}, count) == anchors
 
 
 @given(st.integers(10, 150), st.floats(0, 0.9))

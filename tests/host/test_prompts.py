@@ -70,6 +70,6 @@ def test_the_other_things_that_a_page_names():
         clip=miniature()[1],
         cast=cast_of(Pip="cat"),
         style="a sketch",
-        pages="Pip and a tin robot, in the sea",
+        pages="Pip and a (tin:1.2) robot, by the sea",
     )
     assert [words(positive, own) for own in book_of(positive).prompts[0].others] == [["tin", "robot"], ["sea"]]

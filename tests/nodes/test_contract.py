@@ -24,7 +24,7 @@ SAVED = {
     "SamecastAdaptiveCFG": "model cutoff_percent ; similarity -> MODEL",
     "SamecastAdaptiveCFGSampler": f"{KSAMPLER} cutoff_percent ; -> LATENT MASK STRING",
     "SamecastPickPages": "positive latent pages variation ; -> CONDITIONING LATENT",
-    "SamecastStorySheet": "images ; positive masks columns font -> IMAGE",
+    "SamecastStorySheet": "images ; positive masks columns font heading -> IMAGE",
 }
 LAYERS = ["nodes", "host", "core", "kernels"]
 

@@ -33,6 +33,15 @@ def test_captions_need_no_system_font(no_system_fonts):
     assert torch.equal(draw(["Pip waves"]), draw(["Bo [caption Pip waves]"]))
 
 
+def test_a_heading_goes_above_the_pages_and_moves_nothing_else():
+    bare, headed = draw(["Pip"]), draw(["Pip"], heading="The paper’s recipe, told at some length")
+    assert torch.equal(headed[:, 20 - bare.shape[1] :], bare[:, 20:])
+    assert headed[:, : -bare.shape[1]].min() < 0.5
+    assert torch.equal(draw(["Pip"], heading=" \r\n"), bare)
+    with refused("Story Sheet", "heading is too long"):
+        draw(["Pip"], heading="a" * 100_000)
+
+
 def test_a_caption_stays_text():
     assert not torch.equal(draw(["Pip [caption <b>a</b> \\n %s {0}]"]), draw(["Pip [caption a]"]))
 

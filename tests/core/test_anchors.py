@@ -1,0 +1,104 @@
+"""Which pages set a look, and which of a line's words could be somebody else."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samecast.core.story.anchors import Candidate, choose_anchors, running_order
+from samecast.core.story.cast import add_character
+from samecast.core.story.others import find_others
+from samecast.core.story.story import parse_story
+
+CAST = add_character(add_character((), "Pip", "a fox with a torn ear", "fox"), "Peep", "a chick", "chick")
+PAGES = st.lists(st.builds(Candidate, st.sets(st.sampled_from("abcd")), st.booleans(), st.booleans()), max_size=9)
+
+
+def anchors(*lines):
+    return choose_anchors(parse_story(CAST, "", "\n".join(lines)).candidates, 2)
+
+
+def test_anchors_are_tagged_pages_or_else_the_first_solo_ones():
+    lines = ["[nobody] a wood", "Peep and Pip", "Peep", "Pip and Peep"]
+    assert anchors(*lines) == {"Peep": [2, 1], "Pip": [1, 3]}
+    assert anchors(*lines[:3], f"{lines[3]} [anchor]") == {"Peep": [3], "Pip": [3]}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "A close-up of Pip",
+        "CLOSE‑UP: Pip",
+        "closeup, Pip",
+        "ECU Pip blinks",
+        "Pip’s paw on the latch",
+        "Pip, from_behind",
+        "Pip seen from behind, at the gate",
+        "(back view:1.2) Pip",
+        "Pip with his back to us",
+        "Pip in the distance",
+        "Pip's silhouette",
+        "Pip hides under the bed",
+    ],
+)
+def test_a_part_view_is_an_anchor_only_if_tagged_or_if_nothing_is_better(line):
+    assert anchors(line, "Pip and Peep", "Pip runs")["Pip"] == [2, 1]
+    assert anchors(line, "Pip runs")["Pip"] == [1, 0]
+    assert anchors(f"{line} [anchor]", "Pip runs")["Pip"] == [0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Pip jumps from behind a tree",
+        "Pip closes up the shop",
+        "Pip licks Pip's paw",
+        "Pip comes back to the cupboard",
+        "Pip sits [caption A close-up]",
+        "Peep sings",
+    ],
+)
+def test_these_show_the_whole_character(line):
+    assert parse_story(CAST, "", line).pages[0].whole
+
+
+@given(PAGES, st.integers(1, 3))
+def test_anchors_run_before_their_readers(pages, count):
+    order = running_order(pages)
+    for name, chosen in choose_anchors(pages, count).items():
+        assert [page for page in order if name in pages[page].names][: len(chosen)] == chosen
+
+
+@pytest.mark.xfail(strict=True, reason="[anchor] cannot yet be given to one of a page's characters alone")
+def test_tagging_the_anchors_changes_none_beside_the_users_own_tag():
+    assert anchors("Pip [anchor]", "Pip and Peep [anchor]") == anchors("Pip [anchor]", "Pip and Peep")
+
+
+@given(PAGES, st.integers(1, 3))
+def test_tagging_the_anchors_changes_none(pages, count):
+    chosen = choose_anchors([page._replace(tagged=False) for page in pages], count)
+    pinned = {index for own in chosen.values() for index in own}
+    assert choose_anchors([page._replace(tagged=n in pinned) for n, page in enumerate(pages)], count) == chosen
+
+
+@pytest.mark.parametrize(
+    ("line", "others"),
+    [
+        ("Pip wags his bushy tail", []),
+        ("Pip, with a long bushy tail", []),
+        ("Pip in a yellow raincoat", []),
+        ("Pip puts on THE YELLOW RAINCOAT", []),
+        ("Pip wears a sou'wester", []),
+        ("Pip wearing a bear costume", []),
+        ("Pip’s bushy tail", []),
+        ("Pip rides his red bicycle", []),
+        ("Pip hugs her mother", ["mother"]),
+        ("Pip and his best friend", ["best friend"]),
+        ("Pip plays with a badger in a top hat", ["badger"]),
+        ("an owl wearing boots meets Pip", ["owl"]),
+        ("Pip strokes the badger's tail", ["badger"]),
+        ("two well-fed geese chase Pip and Pip hides", ["well-fed geese chase"]),
+    ],
+)
+def test_a_characters_own_things_are_never_somebody_else(line, others):
+    (page,) = parse_story(CAST, "a sketch", line).pages
+    assert [page.prompt[start:end] for start, end in find_others(page.prompt, 8, page.appearances)] == others
