@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..dev.presets import BOTH_PAPERS, DEFAULTS
 from ..miniature import measures, pictures
-from ..miniature.model import to_latent
+from ..miniature.latents import to_latent
 from ..miniature.pictures import KINDS
 from ..miniature.studio import SHARING, Drawing, cast_of, draw, patch, run_node, write
 from .harness import FIRST_SEED, STORIES, PeakMemory, grounds_of, hardware, in_parallel, solo_story, table

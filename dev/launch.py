@@ -1,4 +1,4 @@
-"""Runs one of the project's modules with ComfyUI importable: `launch.py MODULE [ARGUMENTS]`.
+"""Runs one of the project's modules, beside the ComfyUI in COMFYUI_PATH if it is set: `launch.py MODULE [FLAGS]`.
 
 The checkout is imported as `samecast` and kept off `sys.path`, where its `nodes` would shadow ComfyUI's.
 """
@@ -12,10 +12,8 @@ import sys
 from pathlib import Path
 
 
-def load() -> None:
-    if "samecast" in sys.modules:
-        return
-    sys.path.insert(0, os.environ["COMFYUI_PATH"])
+def _load_host(path: str) -> None:
+    sys.path.insert(0, path)
     import comfy.cli_args
     import torch
 
@@ -25,6 +23,13 @@ def load() -> None:
     comfy.cli_args.args.cpu = not (torch.cuda.is_available() or torch.backends.mps.is_available())
     # What ComfyUI picks on a GPU. Its default on a CPU is slower, and is covered by a test of its own.
     comfy.cli_args.args.use_pytorch_cross_attention = True
+
+
+def load() -> None:
+    if "samecast" in sys.modules:
+        return
+    if host := os.environ.get("COMFYUI_PATH"):
+        _load_host(host)
     spec = importlib.util.spec_from_file_location("samecast", Path(__file__).parents[1] / "__init__.py")
     assert spec is not None
     assert spec.loader is not None

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .model import to_picture
+from .latents import to_picture
 from .pictures import GROUNDS, KINDS, Figure, draw
 
 # The smallest figure covers about 6% of a page.

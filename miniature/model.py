@@ -18,13 +18,12 @@ import comfy.supported_models_base
 import comfy.utils
 import torch
 
+from .latents import AMPLITUDE
 from .pictures import GROUNDS, KINDS, OUTFITS, POSES
 
 CONTEXT = 64
 POOLED = 8
 VOCABULARY = 49408
-# A latent spans -AMPLITUDE to AMPLITUDE: any louder and SDXL's noisiest step would still show the picture.
-AMPLITUDE = 0.6
 
 MINIATURE_UNET: dict[str, Any] = {
     "image_size": 32,
@@ -65,14 +64,6 @@ class Miniature:
 
 PLAIN = Miniature("plain", posed=False, seed=0)
 MINIATURES = {own.name: own for own in (PLAIN, Miniature("tuning", True, 1), Miniature("held_out", True, 2))}
-
-
-def to_latent(picture: torch.Tensor) -> torch.Tensor:
-    return (2 * picture - 1) * AMPLITUDE
-
-
-def to_picture(latent: torch.Tensor) -> torch.Tensor:
-    return (latent / AMPLITUDE / 2 + 0.5).clamp(0, 1)
 
 
 class _Operations(comfy.ops.manual_cast):

@@ -10,11 +10,13 @@ from __future__ import annotations
 
 import colorsys
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Plane = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 SIZE = 32
 KINDS = ("cat", "robot", "fish", "ghost")
@@ -31,7 +33,8 @@ GROUNDS = {
 POSES = {"": 0, "lying": 1, "falling": 2}
 # The top and bottom of a band across a figure that spans -1 to 1.
 OUTFITS = {"": (0.0, 0.0), "scarf": (-0.05, 0.3), "boots": (0.5, 1.1)}
-PATTERNS = ("belly", "stripes", "spots")
+# White from one distance to another from a figure's middle. They are bold, as the model does not learn finer ones.
+PATTERNS = {"plain": (0.0, 0.0), "spot": (0.0, 0.5), "rim": (0.7, 2.0)}
 
 _SUPERSAMPLE = 2
 _Y, _X = (np.mgrid[: SIZE * _SUPERSAMPLE, : SIZE * _SUPERSAMPLE] + 0.5) / _SUPERSAMPLE
@@ -50,7 +53,36 @@ class Figure:
     pose: str = ""
     outfit: str = ""
     outfit_hue: float = 0.0
-    pattern: str = PATTERNS[0]
+    # Without one, it has a belly.
+    pattern: str | None = None
+
+
+class Parts(NamedTuple):
+    """Where each part of a figure lies, in samples of which four make a pixel."""
+
+    body: Flags
+    marks: Flags
+    outfit: Flags
+    eyes: Flags
+
+
+def parts_of(figure: Figure) -> Parts:
+    x, y = (_X - figure.x) / figure.radius, (_Y - figure.y) / figure.radius
+    for _ in range(POSES[figure.pose]):
+        x, y = y, -x
+    body, belly, eyes = _silhouette(figure.kind, x, y)
+    marks = belly
+    if figure.pattern:
+        (near, far), distance = PATTERNS[figure.pattern], np.hypot(x, y - 0.1)
+        marks = (near <= distance) & (distance < far)
+    top, bottom = OUTFITS[figure.outfit]
+    return Parts(body, body & marks, body & (top < y) & (y < bottom), body & eyes)
+
+
+def to_pixels(samples: NDArray[Any]) -> Plane:
+    """(height, width, ...) samples, averaged."""
+    pixels: Plane = samples.reshape(SIZE, _SUPERSAMPLE, SIZE, _SUPERSAMPLE, *samples.shape[2:]).mean((1, 3))
+    return pixels
 
 
 def draw(figures: list[Figure], ground: str, sky: tuple[float, float, float], phase: float = 0.0) -> Plane:
@@ -59,20 +91,12 @@ def draw(figures: list[Figure], ground: str, sky: tuple[float, float, float], ph
     picture[..., :3] = sky
     picture[_horizon(ground, _X + phase) < _Y, :3] = GROUNDS[ground]
     for figure in figures:
-        x, y = (_X - figure.x) / figure.radius, (_Y - figure.y) / figure.radius
-        for _ in range(POSES[figure.pose]):
-            x, y = y, -x
-        body, belly, eyes = _parts(figure.kind, x, y)
-        stripes, spots = np.abs(np.abs(x) - 0.38) < 0.13, np.hypot(np.abs(x) - 0.4, np.abs(y - 0.1) - 0.42) < 0.24
-        marks = {"belly": belly, "stripes": stripes, "spots": spots}[figure.pattern]
-        top, bottom = OUTFITS[figure.outfit]
-        colour = np.array(colorsys.hsv_to_rgb(figure.body_hue, 1, 1))
-        picture[body] = (*colour, 1)
-        picture[body & marks, :3] = colorsys.hsv_to_rgb(figure.belly_hue, 1, 1)
-        picture[body & (top < y) & (y < bottom), :3] = colorsys.hsv_to_rgb(figure.outfit_hue, 1, 0.55)
-        picture[body & eyes, :3] = 0.2 * colour
-    averaged: Plane = picture.reshape(SIZE, _SUPERSAMPLE, SIZE, _SUPERSAMPLE, 4).mean((1, 3))
-    return averaged.transpose(2, 0, 1)
+        parts, colour = parts_of(figure), np.array(colorsys.hsv_to_rgb(figure.body_hue, 1, 1))
+        picture[parts.body] = (*colour, 1)
+        picture[parts.marks, :3] = 1 if figure.pattern else colorsys.hsv_to_rgb(figure.belly_hue, 1, 1)
+        picture[parts.outfit, :3] = colorsys.hsv_to_rgb(figure.outfit_hue, 1, 0.55)
+        picture[parts.eyes, :3] = 0.2 * colour
+    return to_pixels(picture).transpose(2, 0, 1)
 
 
 def random_picture(rng: np.random.Generator, posed: bool = False) -> tuple[Plane, str]:
@@ -80,7 +104,8 @@ def random_picture(rng: np.random.Generator, posed: bool = False) -> tuple[Plane
     ground = str(rng.choice(list(GROUNDS)))
     first, second = (str(kind) for kind in rng.choice(KINDS, 2, replace=False))
     look, other_look = rng.random((2, 2))
-    case = rng.choice(["one", "twins", "pair", "nobody"], p=[0.30, 0.30, 0.36, 0.04])
+    shares = [0.27, 0.45, 0.25, 0.03] if posed else [0.30, 0.30, 0.36, 0.04]
+    case = rng.choice(["one", "twins", "pair", "nobody"], p=shares)
     if case == "nobody":
         figures, who = [], ""
     elif case == "one":
@@ -103,15 +128,12 @@ def random_picture(rng: np.random.Generator, posed: bool = False) -> tuple[Plane
 def _dressed(rng: np.random.Generator, figures: list[Figure], who: str) -> tuple[list[Figure], str]:
     """The text encoder knows no word order, so a pose or an outfit is that of every figure in the picture."""
     pose, outfit = (str(rng.choice(list(names), p=[0.5, 0.25, 0.25])) for names in (POSES, OUTFITS))
-    # By body hue, so that twins stay identical. Marks differ clearly from the body, or no pattern could be seen.
-    looks = {
-        figure.body_hue: ((figure.body_hue + rng.uniform(0.25, 0.75)) % 1, rng.random(), str(rng.choice(PATTERNS)))
-        for figure in figures
-    }
+    # By body hue, so that twins stay identical.
+    looks = {figure.body_hue: (rng.random(), str(rng.choice(list(PATTERNS)))) for figure in figures}
     dressed = []
     for figure in figures:
-        marks, clothes, pattern = looks[figure.body_hue]
-        dressed.append(replace(figure, belly_hue=marks, pose=pose, outfit=outfit, outfit_hue=clothes, pattern=pattern))
+        clothes, pattern = looks[figure.body_hue]
+        dressed.append(replace(figure, pose=pose, outfit=outfit, outfit_hue=clothes, pattern=pattern))
     return dressed, " ".join(filter(None, [who, outfit and f"with {outfit}", pose]))
 
 
@@ -130,10 +152,10 @@ def _horizon(ground: str, x: Plane) -> Plane:
     return 23 + (1.5 if ground == "desert" else 0.0) * np.sin(x * np.pi / 16)
 
 
-def _parts(kind: str, x: Plane, y: Plane) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
+def _silhouette(kind: str, x: Plane, y: Plane) -> tuple[Flags, Flags, Flags]:
     """The body, belly and eyes of a figure that spans -1 to 1."""
 
-    def oval(across: Plane, cx: float, cy: float, rx: float, ry: float) -> NDArray[np.bool_]:
+    def oval(across: Plane, cx: float, cy: float, rx: float, ry: float) -> Flags:
         return ((across - cx) / rx) ** 2 + ((y - cy) / ry) ** 2 < 1
 
     side = np.abs(x)

@@ -11,7 +11,7 @@ import torch
 
 from ..core.story.cast import Cast
 from ..nodes import NODES
-from .model import load_clip, load_model
+from .model import PLAIN, Miniature, load_clip, load_model
 
 Inputs = Mapping[str, Any]
 # Node ids without their prefix, and the inputs that differ from the defaults.
@@ -30,9 +30,9 @@ class Drawing:
 
 
 @cache
-def miniature() -> tuple[Any, Any]:
+def miniature(which: Miniature = PLAIN) -> tuple[Any, Any]:
     """Its MODEL and CLIP."""
-    return load_model(), load_clip()
+    return load_model(which=which), load_clip(which)
 
 
 def run_node(node_id: str, /, **inputs: Any) -> tuple[Any, ...]:

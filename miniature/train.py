@@ -13,7 +13,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from .model import MINIATURES, PLAIN, VOCABULARY, Miniature, TextEncoder, to_latent, untrained_model
+from .latents import to_latent
+from .model import MINIATURES, PLAIN, VOCABULARY, Miniature, TextEncoder, untrained_model
 from .pictures import random_picture
 
 BATCH = 24

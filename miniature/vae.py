@@ -9,21 +9,15 @@ import comfy.sd
 import torch
 import torch.nn.functional as F
 
-from .model import to_latent, to_picture
-
-_SCALE = 8
+from .latents import SCALE, from_pixels, to_picture
 
 
 class _Codec(torch.nn.Module):
-    """A latent is the picture at an eighth of its size, and the mask, which saturation gives away."""
-
     def decode(self, latent: torch.Tensor) -> torch.Tensor:
-        return F.interpolate(2 * to_picture(latent[:, :3]) - 1, scale_factor=_SCALE)
+        return F.interpolate(2 * to_picture(latent[:, :3]) - 1, scale_factor=SCALE)
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
-        colours = F.avg_pool2d((pixels + 1) / 2, _SCALE)
-        saturation = 1 - colours.amin(1, keepdim=True) / colours.amax(1, keepdim=True).clamp_min(1e-3)
-        return to_latent(torch.cat([colours, ((saturation - 0.5) / 0.4).clamp(0, 1)], 1))
+        return from_pixels((pixels + 1) / 2)
 
 
 def load_vae() -> comfy.sd.VAE:

@@ -12,7 +12,7 @@ import torch
 from samecast.core.errors import SamecastError
 from samecast.host.prompts import book_in
 from samecast.miniature import pictures
-from samecast.miniature.model import to_latent
+from samecast.miniature.latents import to_latent
 from samecast.miniature.studio import SAMPLING, SHARING, cast_of, encode, miniature, run_node, write
 
 LINES = [f"Pip in the {ground}" for ground in pictures.GROUNDS]

@@ -19,6 +19,7 @@ from .prompts import check_sets, miniature_sets, read_sets
 from .results import score_all, write_contact_sheets, write_table
 from .runner import METHODS, Conditions, draw_all
 from .scorers import Scorers
+from .scoring import Scoring
 
 
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
@@ -46,12 +47,16 @@ def reproduce(options: argparse.Namespace) -> str:
     count = max(min(options.sets or len(sets), len(sets)), 1)
     sets = [sets[nth * len(sets) // count] for nth in range(count)]
     real = options.checkpoint is not None
-    scorers = Scorers(not real, options.output / "weights")
-    if unknown := set(options.measures or ()) - scorers.all.keys():
-        raise SamecastError(f"{unknown.pop()} is no measure, so choose from {', '.join(scorers.all)}.")
+    known = list(Scorers(not real, options.output).all)
+    if unknown := set(options.measures or ()) - set(known):
+        raise SamecastError(f"{unknown.pop()} is no measure, so choose from {', '.join(known)}.")
     local = Path(options.checkpoint) if real and not options.server else None
     if local and not local.is_file():
         raise SamecastError(f"{local} is not a file, so give the checkpoint's path, or name it on a --server.")
+
+    scoring = Scoring(options.measures or known, not real, str(options.output / "weights"))
+    # A model that does not load should not wait behind hours of drawing.
+    scoring.run()
 
     size, cfg = options.size or (1024 if real else SIDE), options.cfg or (5.0 if real else SAMPLING["cfg"])
     conditions = Conditions(local.name if local else options.checkpoint, size, options.steps, cfg, options.seed)
@@ -59,9 +64,9 @@ def reproduce(options: argparse.Namespace) -> str:
         clients = [Client(url) for url in options.server or ()]
         clients = clients or [stack.enter_context(running_server(local.parent if local else None))]
         draw_all(clients, options.methods, sets, conditions, options.output)
-    scores, missing = score_all(options.output, options.methods, sets, scorers, options.measures or list(scorers.all))
+    scores = score_all(options.output, options.methods, sets, scoring)
     write_contact_sheets(options.output, options.methods, sets)
-    return write_table(options.output, scores, missing, list(scorers.all), len(sets), conditions)
+    return write_table(options.output, scores, known, len(sets), conditions)
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import comfy.model_management
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from ...core.output.sheet import to_tensor
 from ...miniature import measures
-from ...miniature.vae import load_vae
+from ...miniature.latents import from_pixels
 
 # What each name loads. A local folder works in a name's place.
 MODELS = {
@@ -56,12 +55,16 @@ def pair_similarity(embeddings: Tensor) -> float:
     return float(1 - torch.pdist(F.normalize(embeddings.float().cpu(), dim=1)).square().mean() / 2)
 
 
+def _latents(pages: list[Image.Image]) -> Tensor:
+    return from_pixels(torch.cat([to_tensor(page) for page in pages]).movedim(-1, 1))
+
+
 class Scorers:
     def __init__(self, on_miniature: bool, cache: Path, models: dict[str, str] = MODELS) -> None:
         self._on_miniature = on_miniature
         self._cache = cache
         self._models = models
-        self._device = comfy.model_management.get_torch_device()
+        self._device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
         self.all: dict[str, Callable[[Pictures], float | None]] = {
             "DreamSim": self._dreamsim_distance,
             "CLIP-I": self._clip_image,
@@ -71,18 +74,14 @@ class Scorers:
             "Layout": lambda own: float(torch.pdist(measures.centres(own.masks)).nanmean()),
         }
         if on_miniature:
-            self.all["Identity"] = lambda own: measures.identity(self._latents(own.pages))
+            self.all["Identity"] = lambda own: measures.identity(_latents(own.pages))
 
     def foregrounds(self, pages: list[Image.Image]) -> Tensor:
         """(pages, height, width). The miniature's characters are known by their saturation; others by CarveKit."""
         if self._on_miniature:
-            masks = measures.true_masks(self._latents(pages))
+            masks = measures.true_masks(_latents(pages))
             return F.interpolate(masks[None].float(), pages[0].size[::-1])[0] > 0.5
         return torch.stack([to_tensor(own)[0, ..., 3] > 0.5 for own in self._carvekit(pages)])
-
-    def _latents(self, pages: list[Image.Image]) -> Tensor:
-        latents: Tensor = self._vae.encode(torch.cat([to_tensor(page) for page in pages]))
-        return latents
 
     def _dreamsim_distance(self, own: Pictures) -> float:
         model, prepare = self._dreamsim
@@ -136,7 +135,8 @@ class Scorers:
     def _dreamsim(self) -> Any:
         from dreamsim import dreamsim
 
-        return dreamsim(device=self._device, cache_dir=str(self._cache))
+        self._cache.mkdir(parents=True, exist_ok=True)
+        return dreamsim(device=str(self._device), cache_dir=str(self._cache))
 
     @cached_property
     def _lpips(self) -> Any:
@@ -149,7 +149,3 @@ class Scorers:
         from carvekit.api.high import HiInterface
 
         return HiInterface(object_type="object", seg_mask_size=640, device=str(self._device))
-
-    @cached_property
-    def _vae(self) -> Any:
-        return load_vae()

@@ -8,8 +8,9 @@ from PIL import Image
 
 from samecast.benchmarks.tables import command, runner
 from samecast.benchmarks.tables.prompts import miniature_sets, read_sets
-from samecast.benchmarks.tables.results import interval, score_all
+from samecast.benchmarks.tables.results import interval
 from samecast.benchmarks.tables.scorers import Pictures, Scorers, pair_similarity
+from samecast.benchmarks.tables.scoring import Scoring, saved_scores
 from samecast.dev.client import Client
 from samecast.dev.paths import HOST
 from samecast.tests.support import refused
@@ -57,11 +58,25 @@ def test_resuming_redoes_only_the_unfinished_set_and_outlives_a_dead_server(clie
         runner.draw_all([client], METHODS, sets, runner.Conditions(None, 256, 11, 3.0, 42), output)
 
 
-def test_a_measure_without_weights_is_not_measured(drawn, tmp_path):
-    scorers = Scorers(True, tmp_path, {"CLIP-I": str(tmp_path / "absent")})
-    scores, missing = score_all(drawn[0], METHODS, miniature_sets()[:1], scorers, ["CLIP-I"])
-    assert "did not load" in missing["CLIP-I"]
-    assert "CLIP-I" not in scores["plain"]
+def test_a_measure_that_does_not_load_stops_the_run_and_shows_why(tmp_path, capfd):
+    with refused("A measure failed", "--measures"):
+        Scoring(["Layout", "CLIP-I"], True, str(tmp_path), {"CLIP-I": str(tmp_path / "absent")}).run()
+    assert "CLIP-I could not be measured" in capfd.readouterr().err
+
+
+def test_a_measure_may_have_a_utils_module_of_its_own(tmp_path, monkeypatch):
+    # As DreamSim has, through DINO. ComfyUI has a package of that name.
+    (tmp_path / "utils.py").write_text("import torch\ndistance = lambda *_, **__: torch.ones(1)")
+    (tmp_path / "lpips.py").write_text(
+        "import types, utils\nLPIPS = lambda **_: types.SimpleNamespace(to=lambda _: utils.distance)"
+    )
+    for name in ("fast", "exact"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "run.json").write_text('{"captions": ["a cat"]}')
+        Image.new("RGB", (8, 8)).save(tmp_path / name / "01.png")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    Scoring(["LPIPS"], True, str(tmp_path)).run([(tmp_path / "fast", tmp_path / "exact")])
+    assert saved_scores(tmp_path / "fast") == {"LPIPS": 1}
 
 
 def test_the_clip_measures_on_a_random_clip(tmp_path):

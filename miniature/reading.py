@@ -1,0 +1,96 @@
+"""Reading a drawn figure back, by finding the kind, pose, outfit and pattern that would draw it most nearly."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy import ndimage
+from torch import Tensor
+
+from .latents import to_picture
+from .pictures import KINDS, OUTFITS, PATTERNS, POSES, SIZE, Figure, Flags, Plane, parts_of, to_pixels
+
+# The smallest figure that was ever drawn covers 70 pixels.
+_FEWEST_PIXELS = 35
+# A part that hardly differs from the body is not there.
+_SHOWS = 0.2
+_NUDGES = [(0.0, 0.0), (0.5, 0.0), (-0.5, 0.0), (0.0, 0.5), (0.0, -0.5)]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Colours are red, green and blue, from 0 to 1."""
+
+    kind: str
+    pose: str
+    outfit: str
+    pattern: str
+    body: Plane
+    marks: Plane
+
+
+def read_one(latent: Tensor, kinds: Sequence[str] = KINDS) -> Seen | None:
+    """The largest figure on a (4, SIZE, SIZE) page, taken as one of `kinds`. None if there is nobody."""
+    picture = to_picture(latent).double().numpy()
+    mask = _largest(picture[3] > 0.5)
+    return None if mask is None else _dressed(picture, mask, _outlined(mask, kinds)[1])
+
+
+def read_two(latent: Tensor, kinds: tuple[str, str], placed: bool = False) -> list[Seen | None]:
+    """In the order of `kinds`. A pair stands one to each half: as `placed`, or as their silhouettes suggest."""
+    picture, left = to_picture(latent).double().numpy(), np.arange(SIZE) < SIZE // 2
+    masks = [_largest((picture[3] > 0.5) & side) for side in (left, ~left)]
+
+    def fit(order: list[Flags | None]) -> float:
+        return sum(_outlined(mask, [kind])[0] for mask, kind in zip(order, kinds, strict=True) if mask is not None)
+
+    pairs = zip(masks if placed else max(masks, masks[::-1], key=fit), kinds, strict=True)
+    return [None if mask is None else _dressed(picture, mask, _outlined(mask, [kind])[1]) for mask, kind in pairs]
+
+
+def _largest(mask: Flags) -> Flags | None:
+    pieces = ndimage.label(mask)[0]
+    sizes = np.bincount(pieces[mask], minlength=1)
+    return pieces == sizes.argmax() if sizes.max() >= _FEWEST_PIXELS else None
+
+
+def _outlined(mask: Flags, kinds: Sequence[str]) -> tuple[float, Figure]:
+    """The figure with the mask's area and centre that overlaps it most, and that overlap."""
+    fits = []
+    for kind, pose in itertools.product(kinds, POSES):
+        area, centre = _moments(kind, pose)
+        radius = (mask.sum() / area) ** 0.5
+        y, x = np.array(ndimage.center_of_mass(mask)) + 0.5 - radius * centre
+        figure = Figure(kind, 0, 0, x, y, radius, pose)
+        body = to_pixels(parts_of(figure).body)
+        fits.append((float(np.minimum(body, mask).sum() / np.maximum(body, mask).sum()), figure))
+    return max(fits, key=lambda fit: fit[0])
+
+
+@cache
+def _moments(kind: str, pose: str) -> tuple[float, Plane]:
+    """The area and centre of a figure of radius 1."""
+    radius = SIZE / 2 - 2
+    body = to_pixels(parts_of(Figure(kind, 0, 0, SIZE / 2, SIZE / 2, radius, pose)).body)
+    return body.sum() / radius**2, (np.array(ndimage.center_of_mass(body)) + 0.5 - SIZE / 2) / radius
+
+
+def _dressed(picture: Plane, mask: Flags, figure: Figure) -> Seen:
+    """Fits a colour to each part by least squares, away from the edge, where the background mixes in."""
+    inside = ndimage.binary_erosion(mask, border_value=1)
+    pixels, fits = picture[:3, inside].T, []
+    for pattern, outfit, (right, down) in itertools.product(PATTERNS, filter(None, OUTFITS), _NUDGES):
+        parts = parts_of(replace(figure, x=figure.x + right, y=figure.y + down, pattern=pattern, outfit=outfit))
+        for worn in (parts.outfit, np.zeros_like(parts.outfit)):
+            topmost = np.select([parts.eyes, worn, parts.marks], [3, 2, 1])
+            shares = to_pixels(topmost[..., None] == np.arange(4))[inside]
+            colours = np.linalg.lstsq(shares, pixels, rcond=None)[0]
+            if not worn.any() or np.linalg.norm(colours[2] - colours[0]) > _SHOWS:
+                body, marks = colours[:2].clip(0, 1)
+                seen = Seen(figure.kind, figure.pose, outfit if worn.any() else "", pattern, body, marks)
+                fits.append((float(np.square(shares @ colours - pixels).sum()), seen))
+    return min(fits, key=lambda fit: fit[0])[1]
