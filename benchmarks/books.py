@@ -2,126 +2,112 @@
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import time
-from collections.abc import Callable
-from statistics import fmean
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import comfy.utils
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..dev.presets import BOTH_PAPERS, DEFAULTS
-from ..miniature import measures, pictures
+from ..miniature import pictures
 from ..miniature.latents import to_latent
-from ..miniature.pictures import KINDS
-from ..miniature.studio import SHARING, Drawing, cast_of, draw, patch, run_node, write
-from .harness import FIRST_SEED, STORIES, PeakMemory, grounds_of, hardware, in_parallel, solo_story, table
+from ..miniature.reading import Seen, read_one, read_two
+from ..miniature.studio import SHARING, cast_of, draw, patch, run_node, write
+from .harness import FIRST_SEED, PeakMemory, in_parallel, resumably, solo_story, table
+from .trials import DISTINCT, Scene, Trial, heading, parse
 
-UNSHARED = {**SHARING, "SharedAttention": {"strength": 0.0}}
-# Looks are drawn at random, and two that fall closer than this are one colour to the eye.
-DISTINCT = 0.3
-# Distances; and for each shared page, whether both were nearer their own look, and whether their looks are distinct.
-Found = tuple[list[float], list[tuple[bool, bool]]]
+# Each figure as it was drawn, and the look that it is compared with.
+Found = list[tuple[Seen | None, Seen | None]]
 
 
-def _draw(shared: bool, book: tuple[Any, ...], story: int) -> Drawing:
-    return draw(patch(SHARING if shared else UNSHARED), *book, seed=FIRST_SEED + story)
+def _pairs(trial: Trial, model: Any, kinds: dict[str, str], pairs: Sequence[tuple[str, str]], placed: bool) -> Found:
+    """Each character alone, then each pair. Figures are told apart by silhouette or side, never by our masks."""
+    lines = [Scene(scene.ground, "", "").line(name) for name, scene in zip(kinds, trial.scenes, strict=False)]
+    for (left, right), scene in zip(pairs, trial.scenes[2:], strict=True):
+        lines.append(scene.line(f"{left} and {right}") + f" [{left} left] [{right} right]" * placed)
+    latents = trial.draw(model, cast_of(**kinds), lines).latents.cpu()
+    solo = {name: read_one(latent, [kinds[name]]) for name, latent in zip(kinds, latents, strict=False)}
+    return [
+        (seen, solo[name])
+        for (left, right), latent in zip(pairs, latents[len(kinds) :], strict=True)
+        for seen, name in zip(read_two(latent, (kinds[left], kinds[right]), placed), (left, right), strict=True)
+    ]
 
 
-def _colour(drawing: Drawing, page: int, where: Tensor) -> Tensor:
-    latents = drawing.latents[page : page + 1]
-    return measures.colours(latents, measures.true_masks(latents) & where)[0]
+def two_characters(trial: Trial, model: Any, placed: bool = False) -> Found:
+    return _pairs(trial, model, {"Al": trial.kinds[0], "Bo": trial.kinds[1]}, [("Al", "Bo")] * 3, placed)
 
 
-def _figures(drawing: Drawing, page: int) -> list[Tensor]:
-    """The colours of the left and right figures. The miniature learnt to draw a pair one to each half."""
-    left = torch.arange(pictures.SIZE) < pictures.SIZE // 2
-    return [_colour(drawing, page, side) for side in (left, ~left)]
+def four_characters(trial: Trial, model: Any) -> Found:
+    kinds = dict(zip(("Al", "Ed", "Bo", "Cy"), (trial.kinds[0], *trial.kinds), strict=False))
+    return _pairs(trial, model, kinds, [("Al", "Ed"), ("Bo", "Al"), ("Ed", "Cy")], placed=True)
 
 
-def _kinds(drawing: Drawing, page: int, kinds: list[str]) -> list[Tensor]:
-    """The two figures' colours, in the order of `kinds`, told apart by silhouette and not by our masks."""
-    mask = measures.true_masks(drawing.latents)[page]
-    half = pictures.SIZE // 2
-    left, right = (measures.silhouette_fits(part) for part in (mask[:, :half], mask[:, half:]))
-    swapped = left[kinds[1]] + right[kinds[0]] > left[kinds[0]] + right[kinds[1]]
-    return _figures(drawing, page)[:: -1 if swapped else 1]
+def reference(trial: Trial, model: Any, side: int = pictures.SIZE) -> Found:
+    rng, kind = np.random.default_rng(trial.seed), trial.kinds[0]
+    pattern = str(rng.choice(list(pictures.PATTERNS)))
+    figure = pictures.Figure(kind, rng.random(), 0, rng.uniform(10, 22), rng.uniform(10, 20), 9, pattern=pattern)
+    picture = to_latent(torch.from_numpy(pictures.draw([figure], trial.scenes[0].ground, (0.7, 0.8, 0.9))).float())
+    given = {"samples": F.interpolate(picture[None], side, mode="area")}
+    (cast,) = run_node("Character", name="Pip", description=f"a {kind}", subject=kind, reference=given)
+    latents = trial.draw(model, cast, [scene.line("Pip") for scene in trial.scenes]).latents.cpu()
+    return [(read_one(latent, [kind]), read_one(picture, [kind])) for latent in latents]
 
 
-def _compare(drawn: list[Tensor], own: list[Tensor]) -> Found:
-    # A missing figure counts as far off as the colours allow.
-    distances = torch.cdist(torch.stack(drawn), torch.stack(own)).nan_to_num(3**0.5)
-    nearer = bool((distances.diagonal() < distances.fliplr().diagonal()).all())
-    return distances.diagonal().tolist(), [(nearer, bool(torch.dist(own[0], own[1]) > DISTINCT))]
+def bystander(trial: Trial, model: Any, who: int) -> Found:
+    """`who` is 0 for the hero and 1 for the other. Both are compared with the hero's first page."""
+    hero, other = trial.kinds[:2]
+    lines = [scene.line("Al" if page < 2 else f"Al and a {other}") for page, scene in enumerate(trial.scenes)]
+    latents = trial.draw(model, cast_of(Al=hero), lines).latents.cpu()
+    return [(read_two(latent, (hero, other))[who], read_one(latents[0], [hero])) for latent in latents[2:]]
 
 
-def _joined(found: list[Found]) -> Found:
-    return [one for own, _ in found for one in own], [one for _, own in found for one in own]
-
-
-def _pair(story: int, shared: bool, tags: str) -> Found:
-    kinds = list(list(itertools.permutations(KINDS, 2))[5 * story % 12])
-    first, second, *others = grounds_of(story)
-    lines = [f"Al in the {first}", f"Bo in the {second}", *(f"Al and Bo in the {own} {tags}" for own in others)]
-    drawing = _draw(shared, write(cast_of(Al=kinds[0], Bo=kinds[1]), lines), story)
-    solo = list(measures.colours(drawing.latents[:2]))
-    return _joined([_compare(_kinds(drawing, page, kinds), solo) for page in range(2, 5)])
-
-
-def two_characters(story: int, shared: bool) -> Found:
-    return _pair(story, shared, "")
-
-
-def two_placed(story: int, shared: bool) -> Found:
-    return _pair(story, shared, "[Al left] [Bo right]")
-
-
-def four_characters(story: int, shared: bool) -> Found:
-    kinds = {name: KINDS[(story + turn) % 4] for name, turn in {"Al": 0, "Ed": 0, "Bo": 1, "Cy": 2}.items()}
-    pairs = [("Al", "Ed"), ("Bo", "Al"), ("Ed", "Cy")]
-    grounds = itertools.cycle(grounds_of(story))
-    lines = [f"{name} in the {next(grounds)}" for name in kinds]
-    lines += [f"{left} and {right} in the {next(grounds)} [{left} left] [{right} right]" for left, right in pairs]
-    drawing = _draw(shared, write(cast_of(**kinds), lines), story)
-    solo = dict(zip(kinds, measures.colours(drawing.latents), strict=False))
-    return _joined(
-        [_compare(_figures(drawing, page), [solo[name] for name in own]) for page, own in enumerate(pairs, 4)]
-    )
-
-
-def reference(story: int, shared: bool) -> Found:
-    rng, kind = np.random.default_rng(FIRST_SEED + story), KINDS[story % 4]
-    figure = pictures.Figure(kind, rng.random(), rng.random(), rng.uniform(10, 22), rng.uniform(10, 20), 9)
-    picture = to_latent(torch.from_numpy(pictures.draw([figure], grounds_of(story)[0], (0.7, 0.8, 0.9))).float())[None]
-    (cast,) = run_node("Character", name="Pip", description=f"a {kind}", subject=kind, reference={"samples": picture})
-    drawing = _draw(shared, write(cast, [f"Pip in the {ground}" for ground in grounds_of(story)]), story)
-    return torch.cdist(measures.colours(drawing.latents), measures.colours(picture))[:, 0].tolist(), []
-
-
-def bystander(story: int, shared: bool) -> Found:
-    kinds = list(list(itertools.permutations(KINDS, 2))[5 * story % 12])
-    first, second, *others = grounds_of(story)
-    lines = [f"Al in the {first}", f"Al in the {second}", *(f"Al and a {kinds[1]} in the {own}" for own in others)]
-    drawing = _draw(shared, write(cast_of(Al=kinds[0]), lines), story)
-    hero = measures.colours(drawing.latents[:1])[0]
-    return [float(torch.dist(_kinds(drawing, page, kinds)[1], hero).nan_to_num(0)) for page in range(2, 5)], []
-
-
-TRIALS: dict[str, Callable[[int, bool], Found]] = {
+ROWS: dict[str, Callable[[Trial, Any], Found]] = {
     "Two characters, from their solo pages": two_characters,
-    "The same, placed with tags": two_placed,
+    "The same, placed with tags": partial(two_characters, placed=True),
     "Four characters, two of one kind, placed": four_characters,
     "From a reference that the model did not draw": reference,
-    "A bystander, from the hero": bystander,
+    "The same, 96 pixels for pages of 256": partial(reference, side=12),
+    "A hero beside a bystander": partial(bystander, who=0),
+    "The bystander, from the hero": partial(bystander, who=1),
 }
 
 
-def _run(job: tuple[str, bool, int]) -> Found:
-    return TRIALS[job[0]](job[2], job[1])
+def run_trial(job: tuple[str, bool, Trial]) -> Found:
+    name, shared, trial = job
+    return ROWS[name](trial, patch(SHARING if shared else {}, trial.model))
+
+
+@dataclass(frozen=True)
+class Distances:
+    colours: pictures.Plane
+    patterns: pictures.Flags
+    figures: int
+
+    @classmethod
+    def of(cls, stories: Sequence[Found]) -> Distances:
+        present = [(seen, look) for own in stories for seen, look in own if seen and look]
+        colours = np.array([np.linalg.norm(seen.colour - look.colour) for seen, look in present])
+        return cls(colours, np.array([seen.pattern != look.pattern for seen, look in present]), sum(map(len, stories)))
+
+    def against(self, unshared: Distances) -> dict[str, str]:
+        return {
+            "Colour": f"{self.colours.mean() / unshared.colours.mean():.2f}",
+            "Pattern": f"{self.patterns.mean() / unshared.patterns.mean():.2f}",
+            "Worst colour": f"{self.colours.max():.2f}",
+            "Figures": str(self.figures),
+            "Present": str(len(self.colours)),
+            "Present unshared": str(len(unshared.colours)),
+            "Same colour": str((self.colours < DISTINCT).sum()),
+            "Same pattern": str((~self.patterns).sum()),
+        }
 
 
 def picked_difference(story: int) -> float:
@@ -155,19 +141,16 @@ def _is_per_page(tensor: Tensor, pages: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="run.py books", description=__doc__)
-    parser.add_argument("--stories", type=int, default=STORIES)
-    stories = parser.parse_args().stories
+    trials, options = parse("books", __doc__, stories=24)
     comfy.utils.set_progress_bar_enabled(False)
-    results = in_parallel(_run, list(itertools.product(TRIALS, (True, False), range(stories))))
-    lines = []
-    for name in TRIALS:
-        (ours, nearer), (plain, _) = (_joined(list(itertools.islice(results, stories))) for _ in range(2))
-        counts = ([own for own, _ in nearer], [own for own, distinct in nearer if distinct])
-        shares = [f"{sum(own)}/{len(own)}" if own else "" for own in counts]
-        lines.append([name, f"{fmean(ours) / fmean(plain):.2f}", *shares])
-    print(f"The miniature, {stories} stories each. {hardware()}.\n")
-    print(table(["Distance", "Share of unshared", "Pages with both nearer their own", "Where the looks differ"], lines))
+    jobs = list(itertools.product(ROWS, (True, False), trials))
+    found = iter(resumably(run_trial, jobs, options.output / "saved", options.resume))
+    rows = {}
+    for name in ROWS:
+        ours, plain = (Distances.of(list(itertools.islice(found, len(trials)))) for _ in range(2))
+        rows[name] = ours.against(plain)
+    print(heading(trials))
+    print(table(["", *next(iter(rows.values()))], [[name, *own.values()] for name, own in rows.items()]))
     print(
         f"\nA picked page's largest difference from the book's: {max(in_parallel(picked_difference, range(4))):.1g}\n"
     )

@@ -1,66 +1,119 @@
-"""Does the character stay the same? Five-page stories on the miniature, at the nodes' defaults."""
+"""Does the character stay the same, and does nothing else suffer? Five-page stories, beside rival recipes."""
 
 from __future__ import annotations
 
-import argparse
 import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.output.sheet import Panel, draw_sheet
 from ..dev.presets import DEFAULTS, PAPER, PAPER_SHARING, PLAIN, Preset
 from ..miniature import measures
-from ..miniature.studio import SHARING, Drawing, draw, patch
-from ..nodes.samplers import AdaptiveCFGSampler
-from .harness import FIRST_SEED, STORIES, grounds_of, hardware, in_parallel, solo_story, table
+from ..miniature.latents import SCALE, to_picture
+from ..miniature.pictures import Plane
+from ..miniature.reading import read_one
+from ..miniature.studio import SHARING, cast_of, patch
+from .harness import resumably, table
+from .rivals import ConsiStory, StoryDiffusion
+from .trials import DISTINCT, Trial, heading, parse
 
-ROWS = {
-    "Unshared": Preset(cutoff_percent=DEFAULTS.cutoff_percent),
-    "The paper's sharing": Preset(PAPER_SHARING, PLAIN.cutoff_percent),
-    "The paper's whole recipe": PAPER,
-    "Samecast without Subject Mask": Preset({"SharedAttention": {}}, DEFAULTS.cutoff_percent),
-    "Samecast with the paper's dropout": Preset({**SHARING, "SubjectMask": {"dropout": 0.5}}, DEFAULTS.cutoff_percent),
-    "Samecast": DEFAULTS,
+ROWS: dict[str, tuple[Preset, Callable[[Any], Any] | None]] = {
+    "Unshared": (PLAIN, None),
+    "The paper's sharing": (Preset(PAPER_SHARING), None),
+    "The paper's whole recipe": (PAPER, None),
+    "ConsiStory-style": (Preset({"SubjectMask": {}}), ConsiStory.on),
+    "StoryDiffusion-style": (PLAIN, StoryDiffusion.on),
+    "Samecast": (Preset(SHARING), None),
+    "Samecast, guidance cut": (DEFAULTS, None),
 }
 
 
 @dataclass(frozen=True)
 class Scores:
-    identity: float
-    sky: float
-    layout: float
-    present: int
-    scenes: int
+    """One story's."""
+
+    latents: Plane
+    # Means over pairs of pages, which are reported as shares of unshared.
+    spreads: dict[str, float]
+    # For each page that shows a figure, how far its colour is from the story's median.
+    strays: Plane
+    grain: Plane
+    # Pages that have each of these right.
+    right: dict[str, int]
     iou: float
 
 
-def score(drawing: Drawing, story: int) -> Scores:
-    latents = drawing.latents
-    scenes = sum(found == asked for found, asked in zip(measures.grounds(latents), grounds_of(story), strict=True))
-    spreads = (measures.identity(latents), measures.sky(latents), measures.layout(latents))
-    return Scores(*spreads, int(measures.present(latents).sum()), scenes, measures.iou(latents, drawing.masks))
+def score(latents: Tensor, masks: Tensor, trial: Trial) -> Scores:
+    pages = zip((read_one(own, trial.kinds[:1]) for own in latents), trial.scenes, strict=True)
+    shown = [(seen, scene) for seen, scene in pages if seen]
+    colours, patterns = np.array([seen.colour for seen, _ in shown]), [seen.pattern for seen, _ in shown]
+    spreads = {
+        "Colour": float(torch.pdist(torch.from_numpy(colours)).mean()),
+        "Pattern": float(np.mean([first != second for first, second in itertools.combinations(patterns, 2)])),
+        "Sky": measures.sky(latents),
+        "Layout": measures.layout(latents),
+    }
+    strays = np.linalg.norm(colours - np.median(colours, 0), axis=1)
+    right = {
+        "Present": len(shown),
+        "Same colour": int((strays < DISTINCT).sum()),
+        "Same pattern": max(Counter(patterns).values()),
+        "Pose": sum(seen.pose == scene.pose for seen, scene in shown),
+        "Outfit": sum(seen.outfit == scene.outfit for seen, scene in shown),
+        "Scene": sum(own == scene.ground for own, scene in zip(measures.grounds(latents), trial.scenes, strict=True)),
+    }
+    return Scores(latents.numpy(), spreads, strays, measures.grain(latents).numpy(), right, measures.iou(latents, masks))
 
 
-def _run(job: tuple[Preset, int]) -> Scores:
-    preset, story = job
-    defaults = {own.id: own.default for own in AdaptiveCFGSampler.define_schema().inputs if own.id in ("steps", "cfg")}
-    inputs = {**defaults, "scheduler": "simple", "seed": FIRST_SEED + story, "cutoff_percent": preset.cutoff_percent}
-    return score(draw(patch(preset.patches), *solo_story(story), **inputs), story)
+def run_trial(job: tuple[str, Trial]) -> Scores:
+    (preset, rival), trial = ROWS[job[0]], job[1]
+    model, lines = patch(preset.patches, trial.model), [scene.line("Pip") for scene in trial.scenes]
+    drawn = trial.draw(rival(model) if rival else model, cast_of(Pip=trial.kinds[0]), lines, preset.cutoff_percent)
+    return score(drawn.latents.cpu(), drawn.masks, trial)
+
+
+def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, str]:
+    def share(name: str) -> float:
+        ours, plain = (np.nanmean([one.spreads[name] for one in own]) for own in (stories, unshared))
+        return float(ours / plain)
+
+    grain = np.concatenate([own.grain / plain.grain for own, plain in zip(stories, unshared, strict=True)])
+    return {
+        **{name: f"{share(name):.2f}" for name in stories[0].spreads},
+        "Worst colour": f"{max(own.strays.max() for own in stories):.2f}",
+        "Grain": f"{np.nanmean(grain):.2f}",
+        "Worst grain": f"{np.nanmax(grain):.1f}",
+        "Doubled": str((grain >= 2).sum()),
+        **{name: str(sum(own.right[name] for own in stories)) for name in stories[0].right},
+    }
+
+
+def save_pages(stories: Sequence[Scores], path: Path) -> None:
+    """Three stories to a row."""
+    pages = to_picture(torch.from_numpy(np.concatenate([own.latents for own in stories])))
+    large = pages.repeat_interleave(SCALE // 2, 2).repeat_interleave(SCALE // 2, 3).movedim(1, -1)
+    draw_sheet(large, [Panel(page % 5 + 1) for page in range(len(pages))], None, 15, None).save(path)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="run.py consistency", description=__doc__)
-    parser.add_argument("--stories", type=int, default=STORIES)
-    stories = parser.parse_args().stories
-    results = list(in_parallel(_run, itertools.product(ROWS.values(), range(stories))))
-    lines = []
-    for index, (name, preset) in enumerate(ROWS.items()):
-        own = results[index * stories : (index + 1) * stories]
-        ratios = [
-            fmean(getattr(one, spread) for one in own) / fmean(getattr(one, spread) for one in results[:stories])
-            for spread in ("identity", "sky", "layout")
-        ]
-        counts = [f"{sum(getattr(one, count) for one in own)}/{5 * stories}" for count in ("present", "scenes")]
-        iou = f"{fmean(one.iou for one in own):.2f}" if "SubjectMask" in preset.patches else ""
-        lines.append([name, *(f"{ratio:.2f}" for ratio in ratios), *counts, iou])
-    print(f"The miniature, {stories} stories of 5 pages. {hardware()}.\n")
-    print(table(["", "Identity", "Sky", "Layout", "Present", "Scene", "Mask IoU"], lines))
+    trials, options = parse("consistency", __doc__, stories=48)
+    found = iter(resumably(run_trial, list(itertools.product(ROWS, trials)), options.output / "saved", options.resume))
+    results = {name: list(itertools.islice(found, len(trials))) for name in ROWS}
+    rows = {name: figures(own, results["Unshared"]) for name, own in results.items()}
+    for key in trials[0].sampling:
+        for value in sorted({trial.sampling[key] for trial in trials}):
+            picked = [index for index, trial in enumerate(trials) if trial.sampling[key] == value]
+            ours, plain = ([results[name][index] for index in picked] for name in ("Samecast", "Unshared"))
+            rows[f"Samecast, {key} {value}"] = figures(ours, plain)
+    for name, own in results.items():
+        save_pages(own, options.output / f"{name}.png")
+    print(heading(trials))
+    print(table(["", *rows["Unshared"]], [[name, *own.values()] for name, own in rows.items()]))
+    print(f"\nOur masks' IoU: {np.nanmean([own.iou for own in results['Samecast']]):.2f}")

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
+import shelve
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import comfy.model_management
@@ -16,6 +18,7 @@ import torch
 from comfyui_version import __version__ as host_version
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from tqdm import tqdm
 
 from ..miniature.pictures import GROUNDS, KINDS
 from ..miniature.studio import cast_of, write
@@ -36,6 +39,17 @@ def grounds_of(story: int) -> list[str]:
 def solo_story(story: int) -> tuple[Any, ...]:
     """Five pages of one character, each on another ground."""
     return write(cast_of(Pip=KINDS[story % len(KINDS)]), [f"Pip in the {ground}" for ground in grounds_of(story)])
+
+
+def resumably(function: Callable[[Job], Result], jobs: Sequence[Job], saved: Path, resume: bool) -> list[Result]:
+    """`in_parallel`, saving each result as it comes."""
+    saved.parent.mkdir(parents=True, exist_ok=True)
+    with shelve.open(str(saved), "c" if resume else "n") as done:
+        waiting = [job for job in jobs if repr(job) not in done]
+        for job, result in zip(tqdm(waiting, unit="story"), in_parallel(function, waiting), strict=True):
+            done[repr(job)] = result
+            done.sync()
+        return [done[repr(job)] for job in jobs]
 
 
 def _prepare_worker() -> None:

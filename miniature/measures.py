@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .latents import to_picture
-from .pictures import GROUNDS, KINDS, Figure, draw
+from .latents import AMPLITUDE, to_picture
+from .pictures import GROUNDS
 
 # The smallest figure covers about 6% of a page.
 _PRESENT = 0.03
@@ -59,20 +59,12 @@ def present(latents: Tensor) -> Tensor:
     return true_masks(latents).float().mean((1, 2)) > _PRESENT
 
 
-def silhouette_fits(mask: Tensor) -> dict[str, float]:
-    """How well one figure's (height, width) mask matches each kind's, as an IoU of their bounding boxes' contents."""
-    if not mask.any():
-        return dict.fromkeys(KINDS, 0.0)
-    own, fits = _boxed(mask), {}
-    for kind in KINDS:
-        ideal = _boxed(torch.from_numpy(draw([Figure(kind, 0, 0, 16, 16, 14)], "sea", (0, 0, 0))[3] > 0.5))
-        fits[kind] = float((own & ideal).sum() / (own | ideal).sum())
-    return fits
-
-
-def _boxed(mask: Tensor) -> Tensor:
-    (top, left), (bottom, right) = torch.aminmax(mask.nonzero(), dim=0)
-    return F.interpolate(mask[None, None, top : bottom + 1, left : right + 1].float(), (24, 24), mode="bilinear") > 0.5
+def grain(latents: Tensor) -> Tensor:
+    """Each page's median step between neighbouring pixels, over two pixels from any figure. The truth is flat there."""
+    near = F.max_pool2d(true_masks(latents)[:, None].float(), 5, 1, 2) > 0
+    # Unclamped, or burnt-out snow would have none.
+    background = (latents[:, :3] / (2 * AMPLITUDE)).masked_fill(near, torch.nan)
+    return torch.cat([background.diff(dim=axis).abs().flatten(1) for axis in (2, 3)], 1).nanmedian(1).values
 
 
 def iou(latents: Tensor, masks: Tensor) -> float:

@@ -16,21 +16,21 @@ from .pictures import KINDS, OUTFITS, PATTERNS, POSES, SIZE, Figure, Flags, Plan
 
 # The smallest figure that was ever drawn covers 70 pixels.
 _FEWEST_PIXELS = 35
-# A part that hardly differs from the body is not there.
-_SHOWS = 0.2
+# A band is an outfit if it is this dark, and this far from the body's colour.
+_DARK, _SHOWS = 0.8, 0.2
+# No pattern and outfit leave less of a body uncovered.
+_BARE_SHARE = 0.12
 _NUDGES = [(0.0, 0.0), (0.5, 0.0), (-0.5, 0.0), (0.0, 0.5), (0.0, -0.5)]
 
 
 @dataclass(frozen=True)
 class Seen:
-    """Colours are red, green and blue, from 0 to 1."""
-
     kind: str
     pose: str
     outfit: str
     pattern: str
-    body: Plane
-    marks: Plane
+    # Red, green and blue, from 0 to 1.
+    colour: Plane
 
 
 def read_one(latent: Tensor, kinds: Sequence[str] = KINDS) -> Seen | None:
@@ -83,14 +83,17 @@ def _dressed(picture: Plane, mask: Flags, figure: Figure) -> Seen:
     """Fits a colour to each part by least squares, away from the edge, where the background mixes in."""
     inside = ndimage.binary_erosion(mask, border_value=1)
     pixels, fits = picture[:3, inside].T, []
-    for pattern, outfit, (right, down) in itertools.product(PATTERNS, filter(None, OUTFITS), _NUDGES):
+    for pattern, outfit, (right, down) in itertools.product(PATTERNS, OUTFITS, _NUDGES):
         parts = parts_of(replace(figure, x=figure.x + right, y=figure.y + down, pattern=pattern, outfit=outfit))
-        for worn in (parts.outfit, np.zeros_like(parts.outfit)):
-            topmost = np.select([parts.eyes, worn, parts.marks], [3, 2, 1])
-            shares = to_pixels(topmost[..., None] == np.arange(4))[inside]
-            colours = np.linalg.lstsq(shares, pixels, rcond=None)[0]
-            if not worn.any() or np.linalg.norm(colours[2] - colours[0]) > _SHOWS:
-                body, marks = colours[:2].clip(0, 1)
-                seen = Seen(figure.kind, figure.pose, outfit if worn.any() else "", pattern, body, marks)
-                fits.append((float(np.square(shares @ colours - pixels).sum()), seen))
-    return min(fits, key=lambda fit: fit[0])[1]
+        topmost = np.select([parts.eyes, parts.outfit, parts.marks], [2, 1, 3])
+        shares = to_pixels(topmost[..., None] == np.arange(4))[inside]
+        # The marks are white, and need no fit.
+        shares, unmarked = shares[:, :3], pixels - shares[:, 3:]
+        colours = np.linalg.lstsq(shares, unmarked, rcond=None)[0]
+        if not outfit or (colours[1].max() < _DARK and np.linalg.norm(colours[1] - colours[0]) > _SHOWS):
+            fits.append((float(np.square(shares @ colours - unmarked).sum()), outfit, pattern, shares[:, 1] < 0.1))
+    _, outfit, pattern, undressed = min(fits, key=lambda fit: fit[0])
+    # The strongest colours are the body's own, wherever the marks came to lie.
+    chroma = np.ptp(pixels, axis=1) * undressed
+    colour = np.median(pixels[chroma >= np.quantile(chroma, 1 - _BARE_SHARE)], 0)
+    return Seen(figure.kind, figure.pose, outfit, pattern, colour)

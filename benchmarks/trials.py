@@ -1,0 +1,82 @@
+"""Stories on the harder miniatures, under each of the ways that users sample."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.story.cast import Cast
+from ..miniature.model import MINIATURES
+from ..miniature.pictures import GROUNDS, KINDS
+from ..miniature.studio import Drawing, draw, encode, miniature, write
+from .harness import FIRST_SEED, hardware
+
+SAMPLINGS = [
+    {"steps": steps, "cfg": cfg, "sampler_name": sampler}
+    for steps, cfg, sampler in itertools.product((10, 25), (3.0, 7.0), ("euler", "euler_ancestral", "dpmpp_2m"))
+]
+# Two colours that are closer than this are one to the eye.
+DISTINCT = 0.3
+
+
+class Scene(NamedTuple):
+    ground: str
+    pose: str
+    outfit: str
+
+    def line(self, who: str) -> str:
+        return f"{who} {self.outfit and 'with'} {self.outfit} {self.pose} in the {self.ground}"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One story. Any 12 in a row have every sampling, and any 48 have each kind under each."""
+
+    miniature: str
+    seed: int
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return SAMPLINGS[self.seed % len(SAMPLINGS)]
+
+    @property
+    def kinds(self) -> list[str]:
+        """All four, the hero's first."""
+        hero = KINDS[(self.seed + self.seed // len(SAMPLINGS)) % len(KINDS)]
+        return [hero, *np.random.default_rng(self.seed).permutation([own for own in KINDS if own != hero]).tolist()]
+
+    @property
+    def scenes(self) -> list[Scene]:
+        """Each ground once. Two have a pose, and two an outfit."""
+        rng = np.random.default_rng(self.seed)
+        choices = (list(GROUNDS), ["", "", "", "lying", "falling"], ["", "", "", "scarf", "boots"])
+        return [Scene(*own) for own in zip(*(rng.permutation(own).tolist() for own in choices), strict=True)]
+
+    @property
+    def model(self) -> Any:
+        return miniature(MINIATURES[self.miniature])[0]
+
+    def draw(self, model: Any, cast: Cast, lines: Sequence[str], cutoff_percent: float = 1.0) -> Drawing:
+        clip = miniature(MINIATURES[self.miniature])[1]
+        inputs = {**self.sampling, "seed": self.seed, "cutoff_percent": cutoff_percent}
+        return draw(model, *write(cast, lines, clip), negative=encode("", clip), **inputs)
+
+
+def parse(command: str, description: str | None, stories: int) -> tuple[list[Trial], argparse.Namespace]:
+    parser = argparse.ArgumentParser(prog=f"run.py {command}", description=description)
+    parser.add_argument("--stories", type=int, default=stories)
+    parser.add_argument("--miniature", choices=("held_out", "tuning"), default="held_out")
+    parser.add_argument("--output", type=Path, default=Path("output", command))
+    parser.add_argument("--resume", action="store_true", help="keep the stories that a stopped run finished")
+    options = parser.parse_args()
+    return [Trial(options.miniature, FIRST_SEED + story) for story in range(options.stories)], options
+
+
+def heading(trials: Sequence[Trial]) -> str:
+    return f"The {trials[0].miniature} miniature, {len(trials)} stories a row. {hardware()}.\n"

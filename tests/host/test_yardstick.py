@@ -1,0 +1,52 @@
+"""The measures themselves, on pictures whose truth is known."""
+
+import colorsys
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from samecast.benchmarks.trials import SAMPLINGS, Trial
+from samecast.miniature import measures, pictures
+from samecast.miniature.latents import AMPLITUDE, to_latent
+from samecast.miniature.reading import read_one, read_two
+
+
+def latent_of(*figures):
+    return to_latent(torch.from_numpy(pictures.draw(list(figures), "sea", (0.7, 0.8, 0.9))).float())
+
+
+def test_every_figure_is_read_back():
+    rng, wrong = np.random.default_rng(0), []
+    for kind, pose, outfit, pattern in itertools.product(
+        pictures.KINDS, pictures.POSES, pictures.OUTFITS, pictures.PATTERNS
+    ):
+        hue, (x, y) = rng.random(), rng.uniform(11, 20, 2)
+        seen = read_one(latent_of(pictures.Figure(kind, hue, 0, x, y, rng.uniform(7, 10), pose, outfit, 0.3, pattern)))
+        assert (seen.kind, seen.pose, seen.pattern) == (kind, pose, pattern)
+        assert seen.colour == pytest.approx(colorsys.hsv_to_rgb(hue, 1, 1), abs=0.1)
+        wrong += [(kind, outfit)] * (seen.outfit != outfit)
+    # A fish has hardly any body where its boots go.
+    assert set(wrong) <= {("fish", "boots")}
+
+
+def test_a_pair_is_told_apart_by_silhouette_and_an_empty_page_has_nobody():
+    pair = latent_of(
+        pictures.Figure("cat", 0, 0, 24, 14, 7, pattern="rim"), pictures.Figure("fish", 0.5, 0, 8, 20, 7, pattern="spot")
+    )
+    assert [own.pattern for own in read_two(pair, ("cat", "fish"))] == ["rim", "spot"]
+    assert read_one(latent_of()) is None
+
+
+def test_grain_is_the_backgrounds_noise_alone():
+    clean = latent_of(pictures.Figure("cat", 0, 0, 16, 14, 9))[None]
+    noise = 0.02 * 2 * AMPLITUDE * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    assert measures.grain(clean + noise * measures.true_masks(clean)) == 0
+    # The median step between two normal draws is 0.95 of their deviation.
+    assert float(measures.grain(clean + noise)) == pytest.approx(0.019, rel=0.1)
+
+
+def test_48_trials_have_each_kind_under_each_sampling():
+    trials = [Trial("held_out", 100 + story) for story in range(48)]
+    assert len({(own.kinds[0], str(own.sampling)) for own in trials}) == 4 * len(SAMPLINGS) == 48
