@@ -69,7 +69,9 @@ def score(latents: Tensor, masks: Tensor, trial: Trial) -> Scores:
         "Outfit": sum(seen.outfit == scene.outfit for seen, scene in shown),
         "Scene": sum(own == scene.ground for own, scene in zip(measures.grounds(latents), trial.scenes, strict=True)),
     }
-    return Scores(latents.numpy(), spreads, strays, measures.grain(latents).numpy(), right, measures.iou(latents, masks))
+    return Scores(
+        latents.numpy(), spreads, strays, measures.grain(latents).numpy(), right, measures.iou(latents, masks)
+    )
 
 
 def run_trial(job: tuple[str, Trial]) -> Scores:

@@ -46,6 +46,11 @@ class Layout:
         return tuple(stack for stack in self.stacks if stack.key[0] == "output")
 
     @cached_property
+    def finest(self) -> tuple[StackKey, ...]:
+        """The shared stacks with the most tokens: SDXL's last six blocks."""
+        return tuple(stack.key for stack in self.shared if stack.scale == self.shared[-1].scale)
+
+    @cached_property
     def watched(self) -> tuple[Stack, ...]:
         scale = min((stack.scale for stack in self.stacks), key=lambda scale: abs(math.log2(scale / _MAP_SCALE)))
         return tuple(stack for stack in self.stacks if stack.scale == scale)

@@ -7,6 +7,7 @@ GPU builds a plan for each shape.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -21,8 +22,8 @@ Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 # Finite, so that a backend that works in chunks never meets one with nothing in it. It fits in fp16.
 _UNSEEN = -1e4
-# Lengths are padded to a multiple of this share of a row's tokens.
-_STEP = 1 / 2
+# Lengths are padded to a multiple of these shares of a row's tokens.
+_QUERY_STEP, _KEY_STEP = 1 / 3, 1 / 2
 # The most keys gathered at once, for each of the batch's own. Only many anchors or all-to-all sharing come near it.
 _MOST_GATHERED = 8
 
@@ -54,17 +55,17 @@ class Routes(NamedTuple):
 
 
 def pack(routes: Sequence[Route], queries_a_row: int, keys_a_row: int) -> Routes:
-    queries, real = _padded([route.queries for route in routes], queries_a_row)
-    keys, seen = _padded([route.keys for route in routes], keys_a_row)
+    queries, real = _padded([route.queries for route in routes], queries_a_row * _QUERY_STEP)
+    keys, seen = _padded([route.keys for route in routes], keys_a_row * _KEY_STEP)
     bias = np.where(seen, 0, _UNSEEN).astype(np.float32)[:, None]
     strengths = np.array([route.strength for route in routes], np.float32).repeat(real.sum(1))[:, None]
     return Routes(*map(torch.from_numpy, (queries, keys, bias, np.flatnonzero(real), queries[real], strengths)))
 
 
-def _padded(lists: list[Indices], row: int) -> tuple[Indices, NDArray[np.bool_]]:
+def _padded(lists: list[Indices], step: float) -> tuple[Indices, NDArray[np.bool_]]:
     """A list is padded with its own entries, so that a NaN on one page cannot reach another."""
-    lengths, step = np.array([len(own) for own in lists]), int(np.ceil(row * _STEP))
-    length = -(-lengths.max() // step) * step
+    lengths = np.array([len(own) for own in lists])
+    length = math.ceil(math.ceil(lengths.max() / step) * step)
     return np.stack([np.resize(own, length) for own in lists]), np.arange(length) < lengths[:, None]
 
 

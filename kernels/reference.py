@@ -22,15 +22,15 @@ def masked_attention(q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tenso
     return rearrange(out, "h n d -> n (h d)")
 
 
-def routed(q: Tensor, k: Tensor, v: Tensor, heads: int, masks: Tensor, strength: float) -> Tensor:
+def routed(q: Tensor, k: Tensor, v: Tensor, heads: int, masks: Tensor, strength: float, replaces: bool) -> Tensor:
     """The first page's attention, given (pages, tokens, width) keys and values and (pages, tokens) masks.
 
-    Its background reads the page alone. Its subject reads the page's background and the other pages' subjects.
+    Its background reads the page alone. Its subject also reads the other pages' subjects, perhaps in place of itself.
     """
     own = torch.zeros_like(masks)
     own[0] = True
     keys, values = k.flatten(0, 1), v.flatten(0, 1)
-    visible = torch.where(masks[0, :, None], (own ^ masks).flatten(), own.flatten())
+    visible = torch.where(masks[0, :, None], (own ^ masks if replaces else own | masks).flatten(), own.flatten())
     plain = masked_attention(q, keys, values, heads, own.flatten())
     return (1 - strength) * plain + strength * masked_attention(q, keys, values, heads, visible)
 
@@ -40,11 +40,15 @@ def subject_attention(q: Tensor, k: Tensor, heads: int, weights: Tensor) -> Tens
     return torch.stack([(attention * character).sum(-1).mean(0) for character in weights])
 
 
-def sharpened(maps: Tensor, features: Tensor) -> Tensor:
-    centred = features - features.mean(0)
+def sharpened(maps: Tensor, features: Tensor, grid: tuple[int, int]) -> Tensor:
+    (height, width), centred = grid, features - features.mean(0)
     unit = centred / centred.norm(dim=1, keepdim=True)
-    typical = [((own - own.mean())[:, None] * unit).sum(0) for own in maps]
-    return maps * torch.stack([(1 + F.cosine_similarity(unit, own[None])) / 2 for own in typical])
+    border = [y * width + x for y in (0, height - 1) for x in range(width)]
+    border += [y * width + x for x in (0, width - 1) for y in range(height)]
+    nearest = [sorted(float(token @ unit[own]) for own in border)[-(len(border) // 4) :] for token in unit]
+    favour = maps * (1 - torch.tensor(nearest).mean(1).clamp_min(0)) ** 2
+    typical = [((own - own.mean())[:, None] * unit).sum(0) for own in favour]
+    return maps**0.5 * torch.stack([(1 + F.cosine_similarity(unit, own[None])) / 2 for own in typical]) ** 2
 
 
 def total_similarity(tokens: Tensor) -> Tensor:

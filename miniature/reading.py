@@ -18,8 +18,8 @@ from .pictures import KINDS, OUTFITS, PATTERNS, POSES, SIZE, Figure, Flags, Plan
 _FEWEST_PIXELS = 35
 # A band is an outfit if it is this dark, and this far from the body's colour.
 _DARK, _SHOWS = 0.8, 0.2
-# No pattern and outfit leave less of a body uncovered.
-_BARE_SHARE = 0.12
+# A share of the figure's strongest colour. An outfit's is 0.55 of the body's.
+_STRONG = 0.8
 _NUDGES = [(0.0, 0.0), (0.5, 0.0), (-0.5, 0.0), (0.0, 0.5), (0.0, -0.5)]
 
 
@@ -95,5 +95,5 @@ def _dressed(picture: Plane, mask: Flags, figure: Figure) -> Seen:
     _, outfit, pattern, undressed = min(fits, key=lambda fit: fit[0])
     # The strongest colours are the body's own, wherever the marks came to lie.
     chroma = np.ptp(pixels, axis=1) * undressed
-    colour = np.median(pixels[chroma >= np.quantile(chroma, 1 - _BARE_SHARE)], 0)
+    colour = np.median(pixels[chroma >= _STRONG * np.quantile(chroma, 0.9)], 0)
     return Seen(figure.kind, figure.pose, outfit, pattern, colour)

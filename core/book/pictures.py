@@ -12,6 +12,8 @@ from .zones import Zone, zones_of
 
 # The one character of an ordinary batch.
 ANYONE = "the subject"
+# Shares of a page's area. Noise drowns a small picture before it does a page, and a large one is slow.
+_FAR_SMALLER, _FAR_LARGER = 0.4, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,11 @@ class Picture:
     finished: Tensor | None = None
     # The user's: one for all of `names`, or one each.
     masks: Tensor | None = None
+
+    def scale_for(self, height: int, width: int) -> float:
+        """What brings a finished picture to the area of pages this size, if it is far from that. Otherwise 1."""
+        area = 1.0 if self.finished is None else self.finished.shape[2] * self.finished.shape[3] / (height * width)
+        return 1.0 if _FAR_SMALLER <= area <= _FAR_LARGER else float(area**-0.5)
 
 
 def pages_of(book: Book | None, count: int, seed: int) -> list[Picture]:

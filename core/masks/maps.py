@@ -50,7 +50,9 @@ class Maps:
         padded = pad_sequence(weights, batch_first=True).to(features.device)
         total, *others = (subject_attention(own, padded).unflatten(2, size) for size, own in self._sums.items())
         total = sum((resize(other, total.shape[2:]) for other in others), total)
-        sharp = sharpened(resize(total, grid).flatten(2), features).unflatten(2, grid) if self._refined else total
+        sharp = total
+        if self._refined:
+            sharp = sharpened(resize(total, grid).flatten(2), features, grid).unflatten(2, grid)
         self._found = [row.picture for row in rows], weights, sharp, total
         self._sums.clear()
 

@@ -31,6 +31,8 @@ BACKGROUND = -1
 FOUND_CONTRAST = 1.4
 # Two maps that correlate more than this light up the same figures.
 ALIKE = 0.4
+# A figure moves as it forms, so a step's maps count half as much after this share of the steps.
+_HALF_LIFE = 0.06
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
 
@@ -83,10 +85,10 @@ class Regions:
         placed = [row for row, zone in enumerate(self.picture.zones) if zone]
         return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
-    def observe(self, maps: Tensor, unsharpened: Tensor) -> None:
-        """Adds one evaluation's (rows, height, width) attention."""
+    def observe(self, maps: Tensor, unsharpened: Tensor, progress: float) -> None:
+        """Adds one evaluation's (rows, height, width) attention, from that share of the way through the steps."""
         self._labels.clear()
-        latest = maps if self._maps is None else resize(maps, _grid_of(self._maps))
+        latest = 2 ** (progress / _HALF_LIFE) * (maps if self._maps is None else resize(maps, _grid_of(self._maps)))
         maps = self._maps = latest if self._maps is None else self._maps + latest
         # Sharpening gives contrast even to a map of nothing, so it is no guide to whether anybody is there.
         raw = unsharpened[: self._count]

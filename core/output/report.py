@@ -50,6 +50,8 @@ def _remarks(result: Result, picture: Picture) -> Iterator[str]:
         if result.shared and (places := automatic_places(book.story, page)):
             tags = " ".join(f"[{name} {place}]" for name, place in places.items())
             yield f"masks cannot tell characters of one kind apart, so it ran as {tags}."
+    if picture.page is None and picture.scale_for(*result.latents.shape[2:]) > 1:
+        yield "it is much smaller than the pages, and was enlarged. A larger picture would keep more detail."
     if regions:
         for name in regions.missing():
             yield f"the mask found nobody for {name}."

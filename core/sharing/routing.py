@@ -14,8 +14,8 @@ from ..masks.regions import BACKGROUND, Flags, Grid, Labels
 from ..seeds import generator
 from .settings import Masking, Sharing
 
-# On a coarser grid than this, one token is too much of a figure to treat as its edge.
-_FINE_GRID = 12
+# CFG multiplies the unshared part of uncond by cfg - 1. Each unit of likeness_guidance pulls as this much CFG would.
+_PULL = 4
 
 
 class Reading(NamedTuple):
@@ -32,6 +32,7 @@ class Routing:
 
     sharing: Sharing
     masking: Masking | None
+    cfg: float
     # Whether pages read one another, so that no order lets them run apart.
     mutual: ClassVar[bool] = False
     # Whether readings pick tokens by where they lie on the page.
@@ -40,8 +41,10 @@ class Routing:
     refined: ClassVar[bool] = True
 
     def strength(self, positive: bool) -> float:
-        """Leaving uncond less shared makes CFG push towards the likeness."""
-        return self.sharing.strength * (1 if positive else 1 - self.sharing.likeness_guidance)
+        """Leaving uncond less shared makes CFG push towards the likeness, by the same amount at any cfg."""
+        if positive or self.cfg <= 1:
+            return self.sharing.strength
+        return self.sharing.strength * max(1 - _PULL * self.sharing.likeness_guidance / (self.cfg - 1), 0)
 
     def look(
         self, page: Picture, references: Sequence[Picture], anchors: Sequence[Picture], others: Sequence[Picture]
@@ -53,38 +56,35 @@ class Routing:
         """The tokens that a picture lends for a character: its mask, less the dropout."""
         if not self.masking or labels is None:
             return np.full(grid[0] * grid[1], not self.masking)
-        lent = self._sure_of(labels == picture.names.index(name), grid)
+        lent: Flags = labels == picture.names.index(name)
         if self.masking.dropout:
             draw = torch.rand(len(lent), generator=generator(picture.seed, "dropout", step, *grid))
             lent &= draw.numpy() >= self.masking.dropout
         return lent
 
-    def readings(self, page: Picture, lent: Collection[str], labels: Labels | None, grid: Grid) -> Iterator[Reading]:
+    def readings(
+        self, page: Picture, lent: Collection[str], labels: Labels | None, replaces: bool
+    ) -> Iterator[Reading]:
         """`lent` are the page's characters for whom something was lent."""
         yield Reading(None, None, lent)
 
-    def _sure_of(self, mask: Flags, grid: Grid) -> Flags:
-        return mask
-
 
 class ByCharacter(Routing):
-    """Ours: a character's tokens see its look, in place of the page's own figures."""
+    """Ours: a character's tokens see its look, beside its own figure or, where the layer `replaces`, in its place."""
 
     by_place = True
 
-    def readings(self, page: Picture, lent: Collection[str], labels: Labels | None, grid: Grid) -> Iterator[Reading]:
+    def readings(
+        self, page: Picture, lent: Collection[str], labels: Labels | None, replaces: bool
+    ) -> Iterator[Reading]:
         """No figure sees another, since self-attention is also how one figure comes to wear another's colours."""
         if labels is None:
             return
-        # Any of the figure that its mask missed would teach the rest its own look, so the margin is unseen too.
-        background, bystanders = ~_with_margin(labels != BACKGROUND, grid), labels >= len(page.names)
-        yield from (Reading(labels == page.names.index(name), background, [name]) for name in lent)
+        background, bystanders = labels == BACKGROUND, labels >= len(page.names)
+        for name in lent:
+            figure = labels == page.names.index(name)
+            yield Reading(figure, background if replaces else background | figure, [name])
         yield Reading(bystanders, background | bystanders, [])
-
-    def _sure_of(self, mask: Flags, grid: Grid) -> Flags:
-        """The edge holds some background, which would tint the readers' own. A thin mask is all edge, and stays."""
-        core = ~_with_margin(~mask, grid)
-        return core if core.any() else mask
 
 
 class AllToAll(Routing):
@@ -102,15 +102,7 @@ class AllToAll(Routing):
         return [*references, *(other for other in others if other is not page)]
 
 
-def routing_for(sharing: Sharing | None, masking: Masking | None) -> Routing | None:
+def routing_for(sharing: Sharing | None, masking: Masking | None, cfg: float) -> Routing | None:
     if not sharing or not sharing.strength:
         return None
-    return (AllToAll if sharing.all_to_all else ByCharacter if masking else Routing)(sharing, masking)
-
-
-def _with_margin(mask: Flags, grid: Grid) -> Flags:
-    """Grows a mask by a token, which is how unsure its edge is."""
-    from scipy import ndimage
-
-    grown: Flags = mask if min(grid) < _FINE_GRID else ndimage.maximum_filter(mask.reshape(grid), 3).ravel()
-    return grown
+    return (AllToAll if sharing.all_to_all else ByCharacter if masking else Routing)(sharing, masking, cfg)

@@ -63,6 +63,8 @@ class Wiring:
     pruned: bool
     # Under FreqTS, each query's grid position: (rows, queries).
     selected: Indices | None
+    # Whether a look may take the place of a figure's own keys here.
+    replaces: bool
 
     @property
     def tokens(self) -> int:
@@ -86,7 +88,7 @@ class Wiring:
         routes = []
         for index, (row, labels) in enumerate(zip(self.rows, self.labels, strict=True)):
             borrowed = self._borrowed(row, loans, silent)
-            for reading in self.routing.readings(row.picture, borrowed, labels, self.grid) if borrowed else ():
+            for reading in self.routing.readings(row.picture, borrowed, labels, self.replaces) if borrowed else ():
                 queries, own = self._own(index, reading, bank_from + len(bank))
                 # Without masks a source lends the same tokens for each of its characters.
                 read = dict.fromkeys(loan for name in reading.names for loan in borrowed[name])

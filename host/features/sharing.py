@@ -30,6 +30,8 @@ from ..steps.layers import SELECTED, SLOTS, Attention, attention, biased_attenti
 _NODE = "Shared Attention Patch"
 # What a mask is taken to cover, when reserving memory for the bank.
 _MASK_SHARE = 0.5
+# Until this share of the way a figure is still finding its place, and one that reads a look can fade out.
+_FORMED_PERCENT = 0.15
 
 
 class Wired(NamedTuple):
@@ -55,6 +57,7 @@ class SharedAttention(Feature[Sharing]):
             return False
         self._routing: Routing = self.setup.lineup.routing
         self._from, self._to = map(self.setup.sigma_at, (self.settings.start_percent, self.settings.end_percent))
+        self._formed = self.setup.sigma_at(_FORMED_PERCENT)
         self._banks: defaultdict[Hashable, Bank] = defaultdict(Bank)
         # Pictures with no whole-page prompt in a branch just now, and so nothing to lend.
         self._silent: set[tuple[Picture, str | None]] = set()
@@ -129,9 +132,10 @@ class SharedAttention(Feature[Sharing]):
         self._fired = True
         bank = self._banks[options["block"], options["block_index"]]
         stack = None if options.get(SELECTED) is None else options["block"]
-        alike = (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, len(bank), stack)
+        replaces = options["block"] in self.setup.layout.finest and batch.evaluation.level <= self._formed
+        alike = (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, len(bank), stack, replaces)
         if alike not in known:
-            known[alike] = self._wire(batch, bank, q, k, options)
+            known[alike] = self._wire(batch, bank, q, k, options, replaces)
         routes, complete, lent, loans = known[alike]
 
         if complete:
@@ -155,13 +159,13 @@ class SharedAttention(Feature[Sharing]):
             bank.keep(keys[lent], values[lent], loans)
         return out
 
-    def _wire(self, batch: Batch, bank: Bank, q: Tensor, k: Tensor, options: Options) -> Wired:
+    def _wire(self, batch: Batch, bank: Bank, q: Tensor, k: Tensor, options: Options, replaces: bool) -> Wired:
         rows, grid, selected = batch.rows(options, len(q)), grid_of(options), options.get(SELECTED)
         if SLOTS not in options and selected is None and not q.shape[1] == k.shape[1] == grid[0] * grid[1]:
             raise retiled()
         labels, step = [batch.labels(row, grid) for row in rows], batch.evaluation.step
         wiring = Wiring(
-            self.setup.lineup, self._routing, step, rows, labels, grid, q.shape[1], SLOTS in options, selected
+            self.setup.lineup, self._routing, step, rows, labels, grid, q.shape[1], SLOTS in options, selected, replaces
         )
         routes = wiring.routes(bank, self._silent)
         packed = Routes(*(upload(own, q) for own in pack(routes, q.shape[1], k.shape[1]))) if routes else None

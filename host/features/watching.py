@@ -59,7 +59,7 @@ class Watching(Feature[Masking]):
         maps = Maps(layout, watched, refined=not routing or routing.refined)
         outputs = inner(hooked(batch, "attn2", {*layout.watched, layout.shared[-1]}, partial(_watch, batch, maps)))
         for picture, sharp, unsharpened in maps.read():
-            evaluation.regions[picture].observe(sharp, unsharpened)
+            evaluation.regions[picture].observe(sharp, unsharpened, evaluation.step / self.setup.steps.count)
         return outputs
 
     def forget(self) -> None:

@@ -52,7 +52,9 @@ class Run:
     ) -> None:
         self._noise, self._seed = noise, seed
         sharing, self._masking = asked.get(SharedAttention), asked.get(Watching)
-        book, routing = book_in(guider.conds.get(POSITIVE, [])), routing_for(sharing, self._masking)
+        book = book_in(guider.conds.get(POSITIVE, []))
+        # The dual guider has two scales, and its first is the story's.
+        routing = routing_for(sharing, self._masking, getattr(guider, "cfg1", guider.cfg))
         refusals.check_inputs(guider, book, routing, self._masking, len(latent))
         adds_noise, noisiest = bool(noise.any()), guider.model_patcher.get_model_object("model_sampling").sigma_max
         midway = bool(latent.any()) and float(sigmas[0]) < 0.99 * float(noisiest)

@@ -60,7 +60,7 @@ def regions(maps, zones=None, masks=None):
     names = ("Al", "Ed")[: len(maps)]
     prompt = Prompt(77, (CharacterTokens((1,), (), (1,)),) * len(maps))
     own = Regions(Picture("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
-    own.observe(*[torch.tensor(maps)[:, None].float()] * 2)
+    own.observe(*[torch.tensor(maps)[:, None].float()] * 2, 0)
     return own
 
 
@@ -79,7 +79,7 @@ def test_alike_maps_are_noticed_unless_zones_part_them():
 def test_characters_keep_their_figures_while_their_maps_are_alike():
     own = regions([[9, 9, 0, 0, 8, 8], [8, 8, 0, 0, 9, 9]])
     first = own.labels((1, 6)).tolist()
-    own.observe(*[torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]] * 2)
+    own.observe(*[torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]] * 2, 0)
     assert own.labels((1, 6)).tolist() == first == [0, 0, BACKGROUND, BACKGROUND, 1, 1]
 
 

@@ -17,13 +17,12 @@ from samecast.core.sharing.wiring import Bank, Wiring
 from samecast.kernels import attention, reference
 
 HEADS = 3
-# Too coarse for margins, which the plain twin does not have.
 GRID = (3, 5)
 TOKENS = 15
 
 
 def lineup_of(pages, **sharing):
-    return line_up(None, pages, 0, routing_for(Sharing(**sharing), Masking()), Masking(), retouching=False)
+    return line_up(None, pages, 0, routing_for(Sharing(**sharing), Masking(), 5.0), Masking(), retouching=False)
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=12), st.integers(1, 4), st.integers(1, 5), st.booleans())
@@ -42,7 +41,7 @@ def test_sources_and_readers_fill_batches_together():
     assert [[picture.page for picture in batch] for batch in batches] == [[0, 1, 2, 3, 4], [5, 6]]
 
 
-def routed(seed, pages, **sharing):
+def routed(seed, pages, replaces=True, **sharing):
     """The inputs, and the layer's output for the whole batch."""
     generator, lineup = torch.Generator().manual_seed(seed), lineup_of(pages, **sharing)
     q, k, v = torch.randn(3, pages, TOKENS, 12, generator=generator)
@@ -50,7 +49,7 @@ def routed(seed, pages, **sharing):
     masks[:, 0] = True
     rows = [Row(page, Role(POSITIVE, 0, None, True, True, None)) for page in lineup.shown]
     labels = list(np.where(masks, 0, BACKGROUND))
-    routes = Wiring(lineup, lineup.routing, 0, rows, labels, GRID, TOKENS, False, None).routes(Bank(), ())
+    routes = Wiring(lineup, lineup.routing, 0, rows, labels, GRID, TOKENS, False, None, replaces).routes(Bank(), ())
 
     def fused(q, k, v, bias=None):
         return comfy.ldm.modules.attention.attention_pytorch(q, k, v, HEADS, bias)
@@ -60,13 +59,27 @@ def routed(seed, pages, **sharing):
     return q, k, v, masks, out.view_as(q)
 
 
-@given(st.integers(0, 2**31), st.integers(2, 5), st.sampled_from([0.25, 1.0]))
-def test_our_routing_equals_its_plain_twin_on_every_page(seed, pages, strength):
-    q, k, v, masks, out = routed(seed, pages, strength=strength)
+@given(st.integers(0, 2**31), st.integers(2, 5), st.sampled_from([0.25, 1.0]), st.booleans())
+def test_our_routing_equals_its_plain_twin_on_every_page(seed, pages, strength, replaces):
+    q, k, v, masks, out = routed(seed, pages, replaces, strength=strength)
     torch.testing.assert_close(out[0], reference.masked_attention(q[0], k[0], v[0], HEADS, torch.ones(TOKENS)))
     for page in range(1, pages):
         seen = [page, *range(min(page, 2))]
-        torch.testing.assert_close(out[page], reference.routed(q[page], k[seen], v[seen], HEADS, masks[seen], strength))
+        twin = reference.routed(q[page], k[seen], v[seen], HEADS, masks[seen], strength, replaces)
+        torch.testing.assert_close(out[page], twin)
+
+
+def test_a_small_figure_lends_all_of_itself():
+    labels = np.full((32, 32), BACKGROUND)
+    labels[4:10, 4:10] = 0
+    lineup = lineup_of(2)
+    assert lineup.routing.lent(lineup.shown[0], "the subject", labels.ravel(), (32, 32), 0).sum() == 36
+
+
+@pytest.mark.parametrize(("cfg", "pull"), [(0.5, 0), (1, 0), (1.2, 0.2), (1.5, 0.5), (3, 0.5), (7, 0.5), (30, 0.5)])
+def test_likeness_guidance_pulls_no_harder_as_cfg_grows(cfg, pull):
+    routing = routing_for(Sharing(), Masking(), cfg)
+    assert cfg * routing.strength(True) - (cfg - 1) * routing.strength(False) == pytest.approx(1 + pull)
 
 
 @pytest.mark.parametrize("pages", [2, 5, 30])

@@ -117,10 +117,7 @@ def test_a_character_who_is_never_alone_keeps_its_look_at_each_seed():
     assert own.mean(1).max() < NEAR < 2 * NEAR < other.mean()
 
 
-DRIFTS = pytest.mark.xfail(strict=True, reason="one figure's hue drifts, to 0.27 or 0.28 from its look")
-
-
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=DRIFTS), pytest.param(1, marks=DRIFTS), 2, 3])
+@pytest.mark.parametrize("seed", range(4))
 def test_every_figure_on_a_page_of_two_keeps_its_look(seed):
     assert never_alone(seed)[0].max() < NEAR
 
@@ -168,9 +165,10 @@ def test_a_mask_covers_more_than_the_subject_word():
         (lambda cat: cat, 1),
         (lambda cat: F.interpolate(cat[..., 4:28], (28, 19)), 1),
         (lambda cat: F.interpolate(cat, (94, 125)), 1),
+        (lambda cat: F.interpolate(cat, 12, mode="area"), 1),
         (lambda cat: torch.cat([drawn_cat(x=x) for x in (10, 14, 18, 22)]), 4),
     ],
-    ids=["page", "upright", "photo", "batch"],
+    ids=["page", "upright", "photo", "small", "batch"],
 )
 def test_a_reference_of_any_size_sets_the_look(picture, views):
     cat = drawn_cat()
@@ -180,6 +178,7 @@ def test_a_reference_of_any_size_sets_the_look(picture, views):
     assert max(height * width for *_, height, width in calls) < 1.05 * 32 * 32
     assert f"References for Pip: {views}." in drawn.report
     assert "Anchors" not in drawn.report
+    assert ("Pip's reference 1: it is much smaller than the pages" in drawn.report) == (picture(cat).shape[2] == 12)
 
 
 def test_a_reference_mask_may_be_blank_or_either_way_round():

@@ -33,7 +33,8 @@ def test_every_figure_is_read_back():
 
 def test_a_pair_is_told_apart_by_silhouette_and_an_empty_page_has_nobody():
     pair = latent_of(
-        pictures.Figure("cat", 0, 0, 24, 14, 7, pattern="rim"), pictures.Figure("fish", 0.5, 0, 8, 20, 7, pattern="spot")
+        pictures.Figure("cat", 0, 0, 24, 14, 7, pattern="rim"),
+        pictures.Figure("fish", 0.5, 0, 8, 20, 7, pattern="spot"),
     )
     assert [own.pattern for own in read_two(pair, ("cat", "fish"))] == ["rim", "spot"]
     assert read_one(latent_of()) is None
