@@ -26,6 +26,7 @@ from .trials import DISTINCT, Trial, heading, parse
 
 ROWS: dict[str, tuple[Preset, Callable[[Any], Any] | None]] = {
     "Unshared": (PLAIN, None),
+    "Unshared, guidance cut": (Preset(cutoff_percent=DEFAULTS.cutoff_percent), None),
     "The paper's sharing": (Preset(PAPER_SHARING), None),
     "The paper's whole recipe": (PAPER, None),
     "ConsiStory-style": (Preset({"SubjectMask": {}}), ConsiStory.on),
@@ -53,7 +54,7 @@ class Scores:
 def score(latents: Tensor, masks: Tensor, trial: Trial) -> Scores:
     pages = zip((read_one(own, trial.kinds[:1]) for own in latents), trial.scenes, strict=True)
     shown = [(seen, scene) for seen, scene in pages if seen]
-    colours, patterns = np.array([seen.colour for seen, _ in shown]), [seen.pattern for seen, _ in shown]
+    colours, patterns = np.reshape([seen.colour for seen, _ in shown], (-1, 3)), [seen.pattern for seen, _ in shown]
     spreads = {
         "Colour": float(torch.pdist(torch.from_numpy(colours)).mean()),
         "Pattern": float(np.mean([first != second for first, second in itertools.combinations(patterns, 2)])),
@@ -64,7 +65,7 @@ def score(latents: Tensor, masks: Tensor, trial: Trial) -> Scores:
     right = {
         "Present": len(shown),
         "Same colour": int((strays < DISTINCT).sum()),
-        "Same pattern": max(Counter(patterns).values()),
+        "Same pattern": max(Counter(patterns).values(), default=0),
         "Pose": sum(seen.pose == scene.pose for seen, scene in shown),
         "Outfit": sum(seen.outfit == scene.outfit for seen, scene in shown),
         "Scene": sum(own == scene.ground for own, scene in zip(measures.grounds(latents), trial.scenes, strict=True)),
@@ -86,10 +87,11 @@ def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, 
         ours, plain = (np.nanmean([one.spreads[name] for one in own]) for own in (stories, unshared))
         return float(ours / plain)
 
-    grain = np.concatenate([own.grain / plain.grain for own, plain in zip(stories, unshared, strict=True)])
+    # Our first page is unshared, and would water the mean down.
+    grain = np.concatenate([(own.grain / plain.grain)[1:] for own, plain in zip(stories, unshared, strict=True)])
     return {
         **{name: f"{share(name):.2f}" for name in stories[0].spreads},
-        "Worst colour": f"{max(own.strays.max() for own in stories):.2f}",
+        "Worst colour": f"{max(own.strays.max(initial=0) for own in stories):.2f}",
         "Grain": f"{np.nanmean(grain):.2f}",
         "Worst grain": f"{np.nanmax(grain):.1f}",
         "Doubled": str((grain >= 2).sum()),
@@ -108,7 +110,8 @@ def main() -> None:
     trials, options = parse("consistency", __doc__, stories=48)
     found = iter(resumably(run_trial, list(itertools.product(ROWS, trials)), options.output / "saved", options.resume))
     results = {name: list(itertools.islice(found, len(trials))) for name in ROWS}
-    rows = {name: figures(own, results["Unshared"]) for name, own in results.items()}
+    unshared = {ROWS[name][0].cutoff_percent: own for name, own in results.items() if name.startswith("Unshared")}
+    rows = {name: figures(own, unshared[ROWS[name][0].cutoff_percent]) for name, own in results.items()}
     for key in trials[0].sampling:
         for value in sorted({trial.sampling[key] for trial in trials}):
             picked = [index for index, trial in enumerate(trials) if trial.sampling[key] == value]

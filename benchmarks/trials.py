@@ -75,7 +75,8 @@ def parse(command: str, description: str | None, stories: int) -> tuple[list[Tri
     parser.add_argument("--output", type=Path, default=Path("output", command))
     parser.add_argument("--resume", action="store_true", help="keep the stories that a stopped run finished")
     options = parser.parse_args()
-    return [Trial(options.miniature, FIRST_SEED + story) for story in range(options.stories)], options
+    first = FIRST_SEED if options.miniature == "held_out" else 0
+    return [Trial(options.miniature, first + story) for story in range(options.stories)], options
 
 
 def heading(trials: Sequence[Trial]) -> str:

@@ -15,11 +15,11 @@ from .latents import to_picture
 from .pictures import KINDS, OUTFITS, PATTERNS, POSES, SIZE, Figure, Flags, Plane, parts_of, to_pixels
 
 # The smallest figure that was ever drawn covers 70 pixels.
-_FEWEST_PIXELS = 35
+_FEWEST_PIXELS = 50
 # A band is an outfit if it is this dark, and this far from the body's colour.
 _DARK, _SHOWS = 0.8, 0.2
-# A share of the figure's strongest colour. An outfit's is 0.55 of the body's.
-_STRONG = 0.8
+# Each of a pair stands over 5 pixels from the middle. Half of a lone figure lies nearer.
+_APART = 4.5
 _NUDGES = [(0.0, 0.0), (0.5, 0.0), (-0.5, 0.0), (0.0, 0.5), (0.0, -0.5)]
 
 
@@ -44,6 +44,9 @@ def read_two(latent: Tensor, kinds: tuple[str, str], placed: bool = False) -> li
     """In the order of `kinds`. A pair stands one to each half: as `placed`, or as their silhouettes suggest."""
     picture, left = to_picture(latent).double().numpy(), np.arange(SIZE) < SIZE // 2
     masks = [_largest((picture[3] > 0.5) & side) for side in (left, ~left)]
+    masks = [
+        own if own is not None and abs(own.nonzero()[1].mean() + 0.5 - SIZE / 2) > _APART else None for own in masks
+    ]
 
     def fit(order: list[Flags | None]) -> float:
         return sum(_outlined(mask, [kind])[0] for mask, kind in zip(order, kinds, strict=True) if mask is not None)
@@ -55,7 +58,8 @@ def read_two(latent: Tensor, kinds: tuple[str, str], placed: bool = False) -> li
 def _largest(mask: Flags) -> Flags | None:
     pieces = ndimage.label(mask)[0]
     sizes = np.bincount(pieces[mask], minlength=1)
-    return pieces == sizes.argmax() if sizes.max() >= _FEWEST_PIXELS else None
+    largest: Flags = pieces == sizes.argmax()
+    return largest if sizes.max() >= _FEWEST_PIXELS and ndimage.binary_erosion(largest).any() else None
 
 
 def _outlined(mask: Flags, kinds: Sequence[str]) -> tuple[float, Figure]:
@@ -91,9 +95,6 @@ def _dressed(picture: Plane, mask: Flags, figure: Figure) -> Seen:
         shares, unmarked = shares[:, :3], pixels - shares[:, 3:]
         colours = np.linalg.lstsq(shares, unmarked, rcond=None)[0]
         if not outfit or (colours[1].max() < _DARK and np.linalg.norm(colours[1] - colours[0]) > _SHOWS):
-            fits.append((float(np.square(shares @ colours - unmarked).sum()), outfit, pattern, shares[:, 1] < 0.1))
-    _, outfit, pattern, undressed = min(fits, key=lambda fit: fit[0])
-    # The strongest colours are the body's own, wherever the marks came to lie.
-    chroma = np.ptp(pixels, axis=1) * undressed
-    colour = np.median(pixels[chroma >= _STRONG * np.quantile(chroma, 0.9)], 0)
-    return Seen(figure.kind, figure.pose, outfit, pattern, colour)
+            fits.append((float(np.square(shares @ colours - unmarked).sum()), outfit, pattern, shares[:, 0]))
+    _, outfit, pattern, bare = min(fits, key=lambda fit: fit[0])
+    return Seen(figure.kind, figure.pose, outfit, pattern, np.median(pixels[bare >= 0.9 * bare.max()], 0))

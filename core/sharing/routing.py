@@ -32,17 +32,18 @@ class Routing:
 
     sharing: Sharing
     masking: Masking | None
+    # Above 1.
     cfg: float
     # Whether pages read one another, so that no order lets them run apart.
     mutual: ClassVar[bool] = False
     # Whether readings pick tokens by where they lie on the page.
     by_place: ClassVar[bool] = False
-    # Whether maps count a description's other words and are sharpened, which the paper's are not.
+    # Whether maps count a description's other words, are sharpened and favour late steps, unlike the paper's.
     refined: ClassVar[bool] = True
 
     def strength(self, positive: bool) -> float:
         """Leaving uncond less shared makes CFG push towards the likeness, by the same amount at any cfg."""
-        if positive or self.cfg <= 1:
+        if positive:
             return self.sharing.strength
         return self.sharing.strength * max(1 - _PULL * self.sharing.likeness_guidance / (self.cfg - 1), 0)
 

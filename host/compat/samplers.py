@@ -5,9 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any
 
+_USUAL_CFG = 5.0
+
 
 def sampler_name(sampler: Any) -> str:
     return str(getattr(getattr(sampler, "sampler_function", None), "__name__", ""))
+
+
+def guidance_scale(guider: Any, sampler: Any) -> float:
+    """How many times over the story's prediction counts. The usual figure stands in where no cfg says that."""
+    scale = getattr(guider, "cfg1", getattr(guider, "cfg", 1))
+    scale *= guider.cfg2 if getattr(guider, "nested", False) else 1
+    # CFG++ guides as hard at 1 or 2 as other samplers do at their usual cfg.
+    return _USUAL_CFG if scale <= 1 or sampler_name(sampler).endswith("_pp") else float(scale)
 
 
 def is_stochastic(sampler: Any) -> bool:

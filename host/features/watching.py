@@ -56,10 +56,13 @@ class Watching(Feature[Masking]):
         watched = {picture for picture in pictures if evaluation.regions[picture].needs_maps}
         if evaluation.nth_pass or not watched:
             return inner(batch)
-        maps = Maps(layout, watched, refined=not routing or routing.refined)
+        refined = not routing or routing.refined
+        maps = Maps(layout, watched, refined)
         outputs = inner(hooked(batch, "attn2", {*layout.watched, layout.shared[-1]}, partial(_watch, batch, maps)))
+        # The paper weighs every step alike.
+        progress = refined * evaluation.step / self.setup.steps.count
         for picture, sharp, unsharpened in maps.read():
-            evaluation.regions[picture].observe(sharp, unsharpened, evaluation.step / self.setup.steps.count)
+            evaluation.regions[picture].observe(sharp, unsharpened, progress)
         return outputs
 
     def forget(self) -> None:

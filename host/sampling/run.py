@@ -21,6 +21,7 @@ from ...core.sharing.lineup import line_up
 from ...core.sharing.routing import routing_for
 from ...core.speed.steps import Steps
 from ..compat import refusals
+from ..compat.samplers import guidance_scale
 from ..families.unet import read_layout
 from ..features.compiling import Compiling
 from ..features.sharing import SharedAttention
@@ -53,8 +54,7 @@ class Run:
         self._noise, self._seed = noise, seed
         sharing, self._masking = asked.get(SharedAttention), asked.get(Watching)
         book = book_in(guider.conds.get(POSITIVE, []))
-        # The dual guider has two scales, and its first is the story's.
-        routing = routing_for(sharing, self._masking, getattr(guider, "cfg1", guider.cfg))
+        routing = routing_for(sharing, self._masking, guidance_scale(guider, sampler))
         refusals.check_inputs(guider, book, routing, self._masking, len(latent))
         adds_noise, noisiest = bool(noise.any()), guider.model_patcher.get_model_object("model_sampling").sigma_max
         midway = bool(latent.any()) and float(sigmas[0]) < 0.99 * float(noisiest)

@@ -76,7 +76,7 @@ def test_a_small_figure_lends_all_of_itself():
     assert lineup.routing.lent(lineup.shown[0], "the subject", labels.ravel(), (32, 32), 0).sum() == 36
 
 
-@pytest.mark.parametrize(("cfg", "pull"), [(0.5, 0), (1, 0), (1.2, 0.2), (1.5, 0.5), (3, 0.5), (7, 0.5), (30, 0.5)])
+@pytest.mark.parametrize(("cfg", "pull"), [(1.2, 0.2), (1.5, 0.5), (3, 0.5), (7, 0.5), (30, 0.5)])
 def test_likeness_guidance_pulls_no_harder_as_cfg_grows(cfg, pull):
     routing = routing_for(Sharing(), Masking(), cfg)
     assert cfg * routing.strength(True) - (cfg - 1) * routing.strength(False) == pytest.approx(1 + pull)

@@ -38,6 +38,15 @@ def test_a_pair_is_told_apart_by_silhouette_and_an_empty_page_has_nobody():
     )
     assert [own.pattern for own in read_two(pair, ("cat", "fish"))] == ["rim", "spot"]
     assert read_one(latent_of()) is None
+    assert read_two(latent_of(pictures.Figure("cat", 0, 0, 16, 14, 9)), ("cat", "fish")) == [None, None]
+
+
+def test_a_figure_that_is_mostly_faded_or_miscoloured_has_lost_its_look():
+    latent = latent_of(pictures.Figure("cat", 0, 0, 16, 14, 9, pattern="plain"))
+    latent[:3, :, :19] = latent[:3, :1, :1]
+    assert read_one(latent).pattern != "plain"
+    latent[:3, :, :19] = to_latent(torch.tensor([0, 0.9, 0]))[:, None, None]
+    assert np.linalg.norm(read_one(latent).colour - (1, 0, 0)) > 1
 
 
 def test_grain_is_the_backgrounds_noise_alone():
