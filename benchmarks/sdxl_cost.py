@@ -71,9 +71,9 @@ def fixed_masks() -> Iterator[None]:
     """Maps are still computed, and paid for, but a fixed one is what gets thresholded."""
     observe = Regions.observe
 
-    def fixed(self: Regions, maps: Tensor, *others: Any) -> None:
+    def fixed(self: Regions, maps: Tensor, unsharpened: Tensor, progress: float) -> None:
         band = torch.arange(maps[0].numel()) < MASK_SHARE * maps[0].numel()
-        observe(self, band.view_as(maps[0]).expand_as(maps).float(), *others)
+        observe(self, band.view_as(maps[0]).expand_as(maps).float(), unsharpened, progress)
 
     Regions.observe = fixed  # type: ignore[method-assign]
     try:

@@ -29,7 +29,7 @@ class SharedAttentionNode(io.ComfyNode):
                 share_input(
                     "likeness_guidance",
                     Sharing.likeness_guidance,
-                    "How much CFG pushes towards the likeness. High values can burn the picture.",
+                    "How hard guidance pushes towards the likeness, at any cfg. High values can burn the picture.",
                 ),
                 io.Int.Input(
                     "anchors",

@@ -5,23 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .mentions import Mention, is_possessive
+from .mentions import Mention
+from .others import PARTS
 
-_NEAR = "close ?ups?|close on|macro|details? (?:of|shot)|head ?shot|portrait|upper body|[em]?cu|cropped|out of frame"
-_FAR = "in the distance|far away|from afar|aerial|bird'?s eye|extreme (?:wide|long)"
-_BEHIND = (
-    "from (?:behind|the back)(?! (?:an?|the|his|her|its|their|of)\\b)|(?:back|rear) view|facing away|back turned"
-    "|back to (?:us|the (?:camera|viewer|reader))|over the shoulder|ots|pov|point of view"
+# Stands for any character in the patterns, so that a name such as Macro says nothing.
+_WHO = "QZ"
+_THEIR = "(?:his|her|its|their)"
+_NEAR = (
+    "close ?ups?|up close|close (?:on|shot)|macro|details? (?:of|shot)|head ?shot|(?<!body )(?<!length )portrait"
+    "|upper body|[em]?cu|cropped|out of frame"
 )
-_HIDDEN = "silhouette[ds]?|shadow of|hid(?:es?|ing|den)|pee[kp](?:s|ing|ed)?"
+_FAR = rf"{_WHO}(?: \w+)?,? (?:in the distance|far away)|from afar|aerial|bird'?s eye|extreme (?:wide|long)"
+_BEHIND = (
+    rf"from (?:behind|the back)(?! (?:an?|the|of|{_THEIR}|{_WHO})\b)|(?:back|rear) view|back of {_WHO}(?!')"
+    rf"|facing away|back turned|turn(?:s|ing)? {_THEIR} back|(?:back to|away from) (?:us|the (?:camera|viewer))"
+    "|over the shoulder|ots|pov|point of view"
+)
+_HIDDEN = rf"silhouette[ds]?|shadow of {_WHO}|{_WHO}(?: is)? (?:hid(?:es|ing|den)?|pee[kp](?:s|ing|ed))"
 _PART_VIEW = re.compile(rf"\b(?:{_NEAR}|{_FAR}|{_BEHIND}|{_HIDDEN})\b", re.IGNORECASE)
+_OWN_PART = re.compile(rf"'s? (?:\w+ ){{0,2}}(?:{PARTS}|(?:face|eye|hand|head|back|shadow)s?)\b", re.IGNORECASE)
 
 
 def shows_whole(text: str, mentions: Sequence[Mention]) -> bool:
-    """`Pip's paw` does not, unless the line also names Pip himself. A name such as Peep says nothing."""
-    in_person = {own.character.name for own in mentions if not is_possessive(text, own.span[1])}
-    spans = [own.span for own in mentions]
-    cues = _PART_VIEW.finditer(re.sub("[-_]", " ", text))
-    return all(own.character.name in in_person for own in mentions) and all(
-        any(start <= cue.start() and cue.end() <= end for start, end in spans) for cue in cues
-    )
+    """`Pip's paw` does not, unless the line has already named somebody."""
+    starts, ends = [0, *(own.span[1] for own in mentions)], [*(own.span[0] for own in mentions), len(text)]
+    between = [re.sub("[-_]", " ", text[start:end]) for start, end in zip(starts, ends, strict=True)]
+    return not _PART_VIEW.search(_WHO.join(between)) and not (mentions and _OWN_PART.match(between[1]))

@@ -43,11 +43,6 @@ def find_mentions(text: str, cast: Cast) -> list[Mention]:
     return sorted(mentions, key=lambda mention: mention.span)
 
 
-def is_possessive(text: str, end: int) -> bool:
-    """Of the name that ends there."""
-    return bool(_POSSESSIVE.match(text, end))
-
-
 def capitalised(mentions: list[Mention]) -> set[str]:
     return {mention.character.name for mention in mentions if not mention.lower_case}
 
@@ -96,7 +91,7 @@ def expand(style: str, text: str, mentions: list[Mention]) -> tuple[str, tuple[A
             prompt += character.description
             descriptions[character.name] = (offset, len(prompt))
             subjects[character.name] = [(offset + low, offset + high) for low, high in character.subject_spans]
-        if not first or is_possessive(text, end):
+        if not first or _POSSESSIVE.match(text, end):
             prompt += ", the " if first else "the "
             subjects[character.name].append((len(prompt), len(prompt) + len(character.subject)))
             prompt += character.subject

@@ -10,25 +10,33 @@ from .text import Span
 
 # Attention to these is spread over the whole picture.
 FUNCTION_WORDS = "a an the and or with without in on at of to by for from his her its their who that is has , . - 's"
+# Of a body, or worn on one. Words such as `hands` and `faces` are left out, because they are as often verbs.
+PARTS = (
+    "(?:tail|ear|paw|claw|wing|horn|antler|antennae?|fin|beak|snout|nose|whisker|mane|fur|feather|shell|belly|hair"
+    "|beard|arm|leg|foot|feet|(?:rain|over|waist)?coat|jacket|cloak|cape|poncho|robe|gown|dress|skirt|shirt|sweater"
+    "|jumper|hoodie|vest|(?:space|swim)?suit|onesie|costume|uniform|armou?r|apron|scarf|scarves|tie|ribbon|(?:sun)?hat"
+    "|cap|hood|helmet|crown|mask|glasses|goggles|boot|shoe|sock|glove|mitten|trousers|shorts|p[ay]jamas|backpack"
+    "|satchel)(?:e?s)?"
+)
 
 _MOST = 8
-# A weight's brackets and number are passed over.
-_WORD = re.compile(r":[\d.]+|[()]|([^\W_]+(?:-[^\W_]+)*|\S)")
+# Hyphens, underscores, and a weight's brackets and number are passed over.
+_WORD = re.compile(r":[\d.]+|[()_]|(?<=\w)-(?=\w)|([^\W_]+|\S)")
 _OWNING = {"his", "her", "its", "their"}
 _DETERMINERS = {"a", "an", "the", "another", "some", "two", "three", *_OWNING}
-_WEARING = {"in", "wear", "wears", "wearing", "wore"}
+_WEARING = {"wear", "wears", "wearing", "wore"}
 _ENDS = {*FUNCTION_WORDS.split(), *_DETERMINERS, *_WEARING}
-_PARTS = re.compile(
-    "(?:tail|ear|paw|claw|wing|horn|antler|antennae?|fin|beak|snout|nose|whisker|mane|fur|feather|shell|belly|face|eye"
-    "|head|hair|beard|arm|hand|leg|foot|feet|smile|grin"
-    "|.*coat|jacket|cloak|cape|robe|gown|dress|skirt|.*shirt|sweater|jumper|hoodie|vest|.*suit|costume|uniform|armou?r"
-    "|apron|scarf|scarves|(?:sun)?hat|cap|hood|helmet|crown|mask|glasses|goggle|boot|shoe|sock|glove|mitten|trouser"
-    "|shorts|p[ay]jama|backpack|satchel)(?:e?s)?"
+# A phrase goes on past a comma or an `and` after one of these.
+_ADJECTIVES = re.compile(
+    "long|short|big|small|little|tall|thick|warm|soft|old|new|bright|dark|shiny|fluffy|bushy|woolly|striped|red|orange"
+    "|yellow|green|blue|purple|pink|brown|black|white|gr[ae]y"
 )
-_COMPANIONS = re.compile(
-    "(?:friend|pal|companion|neighbou?r|teacher|owner|rival|enemy|family|parent|(?:grand)?(?:m[ou]m|mother|dad|father"
-    "|ma|pa|son|daughter)|m[ou]mmy|daddy|granny|sister|brother|twin|cousin|aunt|uncle|wife|husband|baby|child|children"
-    "|cub|pet|dog|puppy|cat|kitten|horse|pony|bird|rabbit|fish|bear|teddy|doll|dragon|robot|ghost)s?"
+_PART = re.compile(PARTS)
+_COMPANION = re.compile(
+    "(?:friend|pal|budd(?:y|ie)|companion|neighbou?r|teacher|owner|rival|enem(?:y|ie)|family|parent|[mp]a[mp]a"
+    "|(?:grand)?(?:m[ou]m|mother|dad|father|ma|pa|son|daughter|child|children)|m[ou]mmy|daddy|granny|sister|brother"
+    "|twin|cousin|aunt|uncle|nephew|niece|wife|husband|bab(?:y|ie)|cub|pet|dog|pupp(?:y|ie)|cat|kitten|horse|pony|lamb"
+    "|bird|rabbit|fish|bear|teddy|doll|dragon|robot|ghost)s?"
 )
 
 
@@ -47,16 +55,19 @@ def find_others(prompt: str, start: int, appearances: Sequence[Appearance]) -> l
 
 
 def _phrases(words: list[str]) -> Iterator[Span]:
+    def goes_on(at: int) -> bool:
+        if words[at] in (",", "and") and _ADJECTIVES.fullmatch(words[at - 1]):
+            return at + 1 < len(words) and bool(_ADJECTIVES.fullmatch(words[at + 1]))
+        return words[at] not in _ENDS and words[at][0].isalnum()
+
     for first in (index + 1 for index, word in enumerate(words) if word in _DETERMINERS):
-        end = first
-        while end < len(words) and words[end] not in _ENDS and words[end][0].isalnum():
-            end += 1
+        end = next((at for at in range(first, len(words)) if not goes_on(at)), len(words))
         if end > first:
             yield first, end
 
 
 def _belongs(before: str, determiner: str, words: list[str]) -> bool:
-    """Whether a phrase is part of somebody, or something that they wear or own."""
-    if any(map(_COMPANIONS.fullmatch, words)) and not _PARTS.fullmatch(words[-1]):
-        return False
-    return before in _WEARING or determiner in _OWNING or any(map(_PARTS.fullmatch, words))
+    """Whether a phrase is part of somebody, or something that they wear or own, or are in or on."""
+    if before in _WEARING or any(map(_PART.fullmatch, words)):
+        return True
+    return (before in ("in", "on") or determiner in _OWNING) and not any(map(_COMPANION.fullmatch, words))

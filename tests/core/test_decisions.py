@@ -83,6 +83,13 @@ def test_characters_keep_their_figures_while_their_maps_are_alike():
     assert own.labels((1, 6)).tolist() == first == [0, 0, BACKGROUND, BACKGROUND, 1, 1]
 
 
+def test_a_mask_follows_a_figure_that_moves_late_in_its_forming():
+    own = regions([[9, 9, 1, 1, 1, 1]])
+    for step, seen in enumerate([[9.0, 9, 1, 1, 1, 1]] * 5 + [[1.0, 1, 1, 1, 9, 9]] * 2, 1):
+        own.observe(*[torch.tensor([[seen]])] * 2, step / 20)
+    assert own.labels((1, 6)).tolist()[4:] == [0, 0]
+
+
 def test_a_flat_map_found_nobody():
     assert regions([[1.0, 1.01, 1.02, 1.0]]).missing() == ["Al"]
     assert regions([[1, 3, 3, 1]]).missing() == []

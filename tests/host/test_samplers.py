@@ -3,7 +3,9 @@
 import comfy.samplers
 import pytest
 import torch
+from comfy_extras.nodes_custom_sampler import Guider_DualCFG
 
+from samecast.host.compat.samplers import guidance_scale
 from samecast.miniature.studio import SHARING, encode, miniature, patch
 from samecast.tests.support import (
     ALL_ON,
@@ -106,3 +108,19 @@ def test_the_users_own_noise_is_left_alone():
     positive, latent = story(["Pip [seed 1]", "Pip [seed 2]"])
     pages = ksampler(patch(NEUTRAL), positive, {**latent, "batch_index": [3, 3]})
     assert_equal(pages, ksampler(miniature()[0], encode("a cat"), {**empty(2), "batch_index": [3, 3]}))
+
+
+@pytest.mark.parametrize(
+    ("cfg", "sampler", "scale"), [(7, "euler", 7), (1.5, "euler", 1.5), (1, "euler", 5), (1.5, "euler_cfg_pp", 5)]
+)
+def test_the_scale_that_likeness_guidance_allows_for(cfg, sampler, scale):
+    guider = comfy.samplers.CFGGuider(miniature()[0])
+    guider.set_cfg(cfg)
+    assert guidance_scale(guider, comfy.samplers.sampler_object(sampler)) == scale
+
+
+@pytest.mark.parametrize(("nested", "scale"), [(False, 2), (True, 6)])
+def test_the_scale_of_the_dual_guider(nested, scale):
+    guider = Guider_DualCFG(miniature()[0])
+    guider.set_cfg(2, 3, nested)
+    assert guidance_scale(guider, comfy.samplers.sampler_object("euler")) == scale

@@ -6,6 +6,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 from samecast.core.book.pictures import references_of
@@ -49,7 +50,11 @@ def test_a_saved_page_holds_a_workflow_that_draws_it_again(client, latents_of):
         # An older server shows nothing for a node that it has cached.
         graph[saver]["inputs"]["filename_prefix"] = name
         pages = client.pictures(client.run(graph)[saver])
-        assert measures.psnr(latents_of(pages[2:3]), stored) > 45
+        # Sharing has changed since, so what is promised is the same character in the same place, in the same scene.
+        page = latents_of(pages[2:3])
+        assert torch.dist(measures.colours(page), measures.colours(stored)) < 0.1
+        assert measures.iou(page, measures.true_masks(stored).float()) > 0.9
+        assert measures.psnr(page, stored) > 30
 
 
 @pytest.mark.parametrize(

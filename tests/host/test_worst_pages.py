@@ -1,0 +1,40 @@
+"""Stories that are hard for sharing, on the tuning miniature. Every page counts, not their mean."""
+
+import pytest
+
+from samecast.benchmarks import books, consistency
+from samecast.benchmarks.trials import DISTINCT, Trial
+from samecast.dev.paths import ROOT
+
+
+@pytest.mark.parametrize("seed", [12, 13, 16])
+def test_no_page_loses_its_character_or_gains_grain(seed):
+    ours, unshared = (consistency.run_trial((row, Trial("tuning", seed))) for row in ("Samecast", "Unshared"))
+    assert ours.right == dict.fromkeys(ours.right, 5)
+    assert (ours.grain / unshared.grain).max() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("row", "seed"),
+    [
+        ("Two characters, from their solo pages", 2),
+        ("From a reference that the model did not draw", 1),
+        ("The same, 96 pixels for pages of 256", 0),
+        ("A hero beside a bystander", 0),
+    ],
+)
+def test_every_figure_keeps_its_colour_and_pattern_at_ten_steps(row, seed):
+    found = books.Distances.of([books.run_trial((row, True, Trial("tuning", seed)))])
+    assert len(found.colours) == found.figures
+    assert found.colours.max() < DISTINCT
+    assert not found.patterns.any()
+
+
+@pytest.mark.parametrize("rival", ["ConsiStory-style", "StoryDiffusion-style"])
+def test_a_rival_recipe_shares(rival):
+    theirs, unshared = (consistency.run_trial((row, Trial("tuning", 0))) for row in (rival, "Unshared"))
+    assert theirs.spreads["Colour"] < 0.9 * unshared.spreads["Colour"]
+
+
+def test_the_weights_stay_small():
+    assert 0 < sum(path.stat().st_size for path in (ROOT / "miniature").glob("*.safetensors")) < 25e6
