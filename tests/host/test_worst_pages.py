@@ -1,4 +1,4 @@
-"""Stories that are hard for sharing, on the tuning miniature. Every page counts, not their mean."""
+"""Stories that are hard for sharing. Every page counts, not their mean."""
 
 import pytest
 
@@ -12,6 +12,10 @@ def test_no_page_loses_its_character_or_gains_grain(seed):
     ours, unshared = (consistency.run_trial((row, Trial("tuning", seed))) for row in ("Samecast", "Unshared"))
     assert ours.right == dict.fromkeys(ours.right, 5)
     assert (ours.grain / unshared.grain).max() < 1.5
+
+
+def test_a_figure_that_is_slow_to_form_does_not_fade_out():
+    assert consistency.run_trial(("Samecast", Trial("held_out", 108))).right["Present"] == 5
 
 
 @pytest.mark.parametrize(
