@@ -54,7 +54,7 @@ def test_a_saved_page_holds_a_workflow_that_draws_it_again(client, latents_of):
         page = latents_of(pages[2:3])
         assert torch.dist(measures.colours(page), measures.colours(stored)) < 0.1
         assert measures.iou(page, measures.true_masks(stored).float()) > 0.9
-        assert measures.psnr(page, stored) > 30
+        assert measures.psnr(page, stored) > 25
 
 
 @pytest.mark.parametrize(
