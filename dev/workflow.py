@@ -57,8 +57,9 @@ class Workflow:
         return found
 
     def values(self, node: Node) -> dict[str, Any]:
-        names = widget_defaults(self.definitions[node["type"]])
-        return dict(zip(names, node.get("widgets_values", ()), strict=False))
+        """A widget that was added after the file was saved has its default."""
+        defaults = widget_defaults(self.definitions[node["type"]])
+        return defaults | dict(zip(defaults, node.get("widgets_values", ()), strict=False))
 
     def set(self, which: str | Node, **changes: Any) -> None:
         """Changes one node's widgets, or those of all nodes of a type."""
