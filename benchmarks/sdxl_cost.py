@@ -1,8 +1,7 @@
 """A story's FLOPs on the real 2.6B SDXL UNet, from sampled steps.
 
-A run's steps fall into a few kinds: guided or not, whole or partial, forecast, early with fewer layers shared, or
-the first, which has no masks yet. The real nodes and sampler run the first step of each kind, and each is weighted by
-how often it comes.
+A run's steps fall into a few kinds: guided or not, whole or partial, forecast, or the first, which has no masks yet.
+The real nodes and sampler run the first step of each kind, and each is weighted by how often it comes.
 """
 
 from __future__ import annotations
@@ -27,7 +26,7 @@ from ..dev.presets import Preset
 from ..dev.random_models import random_model
 from ..host.features.forecast import StepForecast
 from ..host.features.freqts import FreqTS
-from ..host.features.sharing import FORMED_PERCENT, SharedAttention
+from ..host.features.sharing import SharedAttention
 from ..host.features.watching import Watching
 from ..host.sampling.memory import MOST_UNASKED
 from ..host.sampling.patch import features_of, patched
@@ -153,10 +152,9 @@ def _kinds(model: Any, cutoff_percent: float, steps: int) -> list[Hashable]:
     low_keeps = features[FreqTS].partial_steps(steps, skipped) if FreqTS in features else {}
     layers = frozenset(own for own in features.items() if own[0].patches_layers)
     cutoff = sampling.percent_to_sigma(cutoff_percent)
-    formed = sampling.percent_to_sigma(FORMED_PERCENT if SharedAttention in features else 0)
     return [
         "forecast"
         if step in skipped
-        else (layers, sigma >= cutoff, sigma > formed, low_keeps.get(step), step == 0 and Watching in features)
+        else (layers, sigma >= cutoff, low_keeps.get(step), step == 0 and Watching in features)
         for step, sigma in enumerate(sigmas[:-1])
     ]

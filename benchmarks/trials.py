@@ -15,7 +15,7 @@ from ..core.story.cast import Cast
 from ..miniature.model import MINIATURES
 from ..miniature.pictures import GROUNDS, KINDS
 from ..miniature.studio import Drawing, draw, encode, miniature, write
-from .harness import hardware
+from .harness import FIRST_SEED, hardware
 
 SAMPLINGS = [
     {"steps": steps, "cfg": cfg, "sampler_name": sampler}
@@ -23,8 +23,6 @@ SAMPLINGS = [
 ]
 # Two colours that are closer than this are one to the eye.
 DISTINCT = 0.3
-# No setting was chosen with these stories in view. Move on if one ever is.
-_FRESH_SEED = 200
 
 
 class Scene(NamedTuple):
@@ -77,7 +75,7 @@ def parse(command: str, description: str | None, stories: int) -> tuple[list[Tri
     parser.add_argument("--output", type=Path, default=Path("output", command))
     parser.add_argument("--resume", action="store_true", help="keep the stories that a stopped run finished")
     options = parser.parse_args()
-    first = _FRESH_SEED if options.miniature == "held_out" else 0
+    first = FIRST_SEED if options.miniature == "held_out" else 0
     return [Trial(options.miniature, first + story) for story in range(options.stories)], options
 
 

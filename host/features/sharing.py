@@ -18,7 +18,6 @@ from torch import Tensor
 
 from ...core.book.pictures import Picture
 from ...core.errors import SamecastError
-from ...core.layout import Stack
 from ...core.sharing.routing import Routing
 from ...core.sharing.settings import Sharing
 from ...core.sharing.wiring import Bank, Loan, Wiring
@@ -31,8 +30,8 @@ from ..steps.layers import SELECTED, SLOTS, Attention, attention, biased_attenti
 _NODE = "Shared Attention Patch"
 # What a mask is taken to cover, when reserving memory for the bank.
 _MASK_SHARE = 0.5
-# Until this share of the way a figure may still be forming, and reading a look in the finest layers can fade it out.
-FORMED_PERCENT = 0.25
+# Until this share of the way a figure is still finding its place, and one that reads a look can fade out.
+_FORMED_PERCENT = 0.15
 
 
 class Wired(NamedTuple):
@@ -58,7 +57,7 @@ class SharedAttention(Feature[Sharing]):
             return False
         self._routing: Routing = self.setup.lineup.routing
         self._from, self._to = map(self.setup.sigma_at, (self.settings.start_percent, self.settings.end_percent))
-        self._formed = self.setup.sigma_at(FORMED_PERCENT)
+        self._formed = self.setup.sigma_at(_FORMED_PERCENT)
         self._banks: defaultdict[Hashable, Bank] = defaultdict(Bank)
         # Pictures with no whole-page prompt in a branch just now, and so nothing to lend.
         self._silent: set[tuple[Picture, str | None]] = set()
@@ -88,7 +87,7 @@ class SharedAttention(Feature[Sharing]):
         if batch.evaluation.shares:
             silent = set(batch.evaluation.branches) - {role.branch for role in batch.roles.values() if role.lends}
             self._silent.update((picture, branch) for picture in batch.pictures for branch in silent)
-            batch = hooked(batch, "attn1", self._stacks_at(batch.evaluation.level), partial(self._attend, batch, {}))
+            batch = hooked(batch, "attn1", self.setup.layout.shared, partial(self._attend, batch, {}))
         outputs = inner(batch)
         if batch.evaluation.shares and batch.last:
             self._check_fired()
@@ -114,11 +113,6 @@ class SharedAttention(Feature[Sharing]):
     def _shares_at(self, level: float) -> bool:
         return self._to <= level <= self._from
 
-    def _stacks_at(self, level: float) -> Sequence[Stack]:
-        layout = self.setup.layout
-        coarse = [stack for stack in layout.shared if stack.key not in layout.finest]
-        return coarse if coarse and self._routing.by_place and level > self._formed else layout.shared
-
     def _check_fired(self) -> None:
         if not self._fired:
             raise SamecastError(
@@ -138,7 +132,7 @@ class SharedAttention(Feature[Sharing]):
         self._fired = True
         bank = self._banks[options["block"], options["block_index"]]
         stack = None if options.get(SELECTED) is None else options["block"]
-        replaces = options["block"] in self.setup.layout.finest
+        replaces = options["block"] in self.setup.layout.finest and batch.evaluation.level <= self._formed
         alike = (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, len(bank), stack, replaces)
         if alike not in known:
             known[alike] = self._wire(batch, bank, q, k, options, replaces)
