@@ -58,31 +58,42 @@ def reference(trial: Trial, model: Any, side: int = pictures.SIZE) -> Found:
     given = {"samples": F.interpolate(picture[None], side, mode="area")}
     (cast,) = run_node("Character", name="Pip", description=f"a {kind}", subject=kind, reference=given)
     latents = trial.draw(model, cast, [scene.line("Pip") for scene in trial.scenes]).latents.cpu()
-    return [(read_one(latent, [kind]), read_one(picture, [kind])) for latent in latents]
+    look = read_one(picture, [kind])
+    return [(read_one(latent, [kind]), look) for latent in latents]
 
 
-def bystander(trial: Trial, model: Any, who: int) -> Found:
-    """`who` is 0 for the hero and 1 for the other. Both are compared with the hero's first page."""
+def bystander(trial: Trial, model: Any) -> Found:
+    """The hero and the other in turn. Both are compared with the hero's first page."""
     hero, other = trial.kinds[:2]
     lines = [scene.line("Al" if page < 2 else f"Al and a {other}") for page, scene in enumerate(trial.scenes)]
     latents = trial.draw(model, cast_of(Al=hero), lines).latents.cpu()
-    return [(read_two(latent, (hero, other))[who], read_one(latents[0], [hero])) for latent in latents[2:]]
+    look = read_one(latents[0], [hero])
+    return [(seen, look) for latent in latents[2:] for seen in read_two(latent, (hero, other))]
 
 
-ROWS: dict[str, Callable[[Trial, Any], Found]] = {
-    "Two characters, from their solo pages": two_characters,
-    "The same, placed with tags": partial(two_characters, placed=True),
-    "Four characters, two of one kind, placed": four_characters,
-    "From a reference that the model did not draw": reference,
-    "The same, 96 pixels for pages of 256": partial(reference, side=12),
-    "A hero beside a bystander": partial(bystander, who=0),
-    "The bystander, from the hero": partial(bystander, who=1),
+STORIES: dict[str, Callable[[Trial, Any], Found]] = {
+    "two": two_characters,
+    "two placed": partial(two_characters, placed=True),
+    "four": four_characters,
+    "reference": reference,
+    "small reference": partial(reference, side=12),
+    "bystander": bystander,
+}
+# A story, and which of its figures count.
+ROWS = {
+    "Two characters, from their solo pages": ("two", slice(None)),
+    "The same, placed with tags": ("two placed", slice(None)),
+    "Four characters, two of one kind, placed": ("four", slice(None)),
+    "From a reference that the model did not draw": ("reference", slice(None)),
+    "The same, 96 pixels for pages of 256": ("small reference", slice(None)),
+    "A hero beside a bystander": ("bystander", slice(0, None, 2)),
+    "The bystander, from the hero": ("bystander", slice(1, None, 2)),
 }
 
 
 def run_trial(job: tuple[str, bool, Trial]) -> Found:
-    name, shared, trial = job
-    return ROWS[name](trial, patch(SHARING if shared else {}, trial.model))
+    story, shared, trial = job
+    return STORIES[story](trial, patch(SHARING if shared else {}, trial.model))
 
 
 @dataclass(frozen=True)
@@ -143,11 +154,10 @@ def _is_per_page(tensor: Tensor, pages: int) -> bool:
 def main() -> None:
     trials, options = parse("books", __doc__, stories=24)
     comfy.utils.set_progress_bar_enabled(False)
-    jobs = list(itertools.product(ROWS, (True, False), trials))
-    found = iter(resumably(run_trial, jobs, options.output / "saved", options.resume))
-    rows = {}
-    for name in ROWS:
-        ours, plain = (Distances.of(list(itertools.islice(found, len(trials)))) for _ in range(2))
+    jobs = itertools.product(STORIES, (True, False), trials)
+    found, rows = resumably(run_trial, jobs, options.output / "saved", options.resume), {}
+    for name, (story, counted) in ROWS.items():
+        ours, plain = (Distances.of([found[story, shared, own][counted] for own in trials]) for shared in (True, False))
         rows[name] = ours.against(plain)
     print(heading(trials))
     print(table(["", *next(iter(rows.values()))], [[name, *own.values()] for name, own in rows.items()]))

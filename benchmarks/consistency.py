@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from ..core.output.report import REDRAWN
 from ..core.output.sheet import Panel, draw_sheet
 from ..dev.presets import DEFAULTS, PAPER, PAPER_SHARING, PLAIN, Preset
 from ..miniature import measures
 from ..miniature.latents import SCALE, to_picture
 from ..miniature.pictures import Plane
 from ..miniature.reading import read_one
-from ..miniature.studio import SHARING, cast_of, patch
+from ..miniature.studio import SHARING, Drawing, cast_of, patch
 from .harness import resumably, table
 from .rivals import ConsiStory, StoryDiffusion
 from .trials import DISTINCT, Trial, heading, parse
 
 ROWS: dict[str, tuple[Preset, Callable[[Any], Any] | None]] = {
     "Unshared": (PLAIN, None),
-    "Unshared, guidance cut": (Preset(cutoff_percent=DEFAULTS.cutoff_percent), None),
+    "Unshared, guidance cut": (Preset(cutoff_percent=PAPER.cutoff_percent), None),
     "The paper's sharing": (Preset(PAPER_SHARING), None),
     "The paper's whole recipe": (PAPER, None),
     "ConsiStory-style": (Preset({"SubjectMask": {}}), ConsiStory.on),
@@ -49,9 +49,12 @@ class Scores:
     # Pages that have each of these right.
     right: dict[str, int]
     iou: float
+    # Whether any page was drawn a second time.
+    redrawn: bool
 
 
-def score(latents: Tensor, masks: Tensor, trial: Trial) -> Scores:
+def score(drawn: Drawing, trial: Trial) -> Scores:
+    latents = drawn.latents.cpu()
     pages = zip((read_one(own, trial.kinds[:1]) for own in latents), trial.scenes, strict=True)
     shown = [(seen, scene) for seen, scene in pages if seen]
     colours, patterns = np.reshape([seen.colour for seen, _ in shown], (-1, 3)), [seen.pattern for seen, _ in shown]
@@ -70,16 +73,15 @@ def score(latents: Tensor, masks: Tensor, trial: Trial) -> Scores:
         "Outfit": sum(seen.outfit == scene.outfit for seen, scene in shown),
         "Scene": sum(own == scene.ground for own, scene in zip(measures.grounds(latents), trial.scenes, strict=True)),
     }
-    return Scores(
-        latents.numpy(), spreads, strays, measures.grain(latents).numpy(), right, measures.iou(latents, masks)
-    )
+    grain, iou = measures.grain(latents).numpy(), measures.iou(latents, drawn.masks)
+    return Scores(latents.numpy(), spreads, strays, grain, right, iou, REDRAWN in drawn.report)
 
 
 def run_trial(job: tuple[str, Trial]) -> Scores:
     (preset, rival), trial = ROWS[job[0]], job[1]
     model, lines = patch(preset.patches, trial.model), [scene.line("Pip") for scene in trial.scenes]
     drawn = trial.draw(rival(model) if rival else model, cast_of(Pip=trial.kinds[0]), lines, preset.cutoff_percent)
-    return score(drawn.latents.cpu(), drawn.masks, trial)
+    return score(drawn, trial)
 
 
 def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, str]:
@@ -96,6 +98,7 @@ def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, 
         "Worst grain": f"{np.nanmax(grain):.1f}",
         "Doubled": str((grain >= 2).sum()),
         **{name: str(sum(own.right[name] for own in stories)) for name in stories[0].right},
+        "Stories with a redraw": str(sum(own.redrawn for own in stories)),
     }
 
 
@@ -108,9 +111,9 @@ def save_pages(stories: Sequence[Scores], path: Path) -> None:
 
 def main() -> None:
     trials, options = parse("consistency", __doc__, stories=48)
-    found = iter(resumably(run_trial, list(itertools.product(ROWS, trials)), options.output / "saved", options.resume))
-    results = {name: list(itertools.islice(found, len(trials))) for name in ROWS}
-    unshared = {ROWS[name][0].cutoff_percent: own for name, own in results.items() if name.startswith("Unshared")}
+    found = resumably(run_trial, itertools.product(ROWS, trials), options.output / "saved", options.resume)
+    results = {name: [found[name, trial] for trial in trials] for name in ROWS}
+    unshared = {own.cutoff_percent: results[name] for name, (own, rival) in ROWS.items() if not (own.patches or rival)}
     rows = {name: figures(own, unshared[ROWS[name][0].cutoff_percent]) for name, own in results.items()}
     for key in trials[0].sampling:
         for value in sorted({trial.sampling[key] for trial in trials}):

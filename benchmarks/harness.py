@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 STORIES = 8
 # Settings were tuned on seeds below this, so the figures come from stories that tuning never saw.
-FIRST_SEED = 100
+FIRST_SEED = 300
 
 
 def grounds_of(story: int) -> list[str]:
@@ -41,15 +41,16 @@ def solo_story(story: int) -> tuple[Any, ...]:
     return write(cast_of(Pip=KINDS[story % len(KINDS)]), [f"Pip in the {ground}" for ground in grounds_of(story)])
 
 
-def resumably(function: Callable[[Job], Result], jobs: Sequence[Job], saved: Path, resume: bool) -> list[Result]:
-    """`in_parallel`, saving each result as it comes."""
+def resumably(function: Callable[[Job], Result], jobs: Iterable[Job], saved: Path, resume: bool) -> dict[Job, Result]:
+    """`in_parallel`, once for each job, saving each result as it comes."""
+    jobs = list(dict.fromkeys(jobs))
     saved.parent.mkdir(parents=True, exist_ok=True)
     with shelve.open(str(saved), "c" if resume else "n") as done:
         waiting = [job for job in jobs if repr(job) not in done]
         for job, result in zip(tqdm(waiting, unit="story"), in_parallel(function, waiting), strict=True):
             done[repr(job)] = result
             done.sync()
-        return [done[repr(job)] for job in jobs]
+        return {job: done[repr(job)] for job in jobs}
 
 
 def _prepare_worker() -> None:

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..core.masks.regions import Regions
+from ..core.masks.regions import Regions, Sighting
 from ..core.speed.forecast import Forecasting
 from ..dev.presets import Preset
 from ..dev.random_models import random_model
@@ -71,9 +71,9 @@ def fixed_masks() -> Iterator[None]:
     """Maps are still computed, and paid for, but a fixed one is what gets thresholded."""
     observe = Regions.observe
 
-    def fixed(self: Regions, maps: Tensor, unsharpened: Tensor, progress: float) -> None:
-        band = torch.arange(maps[0].numel()) < MASK_SHARE * maps[0].numel()
-        observe(self, band.view_as(maps[0]).expand_as(maps).float(), unsharpened, progress)
+    def fixed(self: Regions, seen: Sighting, progress: float) -> None:
+        band = torch.arange(seen.maps[0].numel()).view_as(seen.maps[0]) < MASK_SHARE * seen.maps[0].numel()
+        observe(self, seen._replace(maps=band.expand_as(seen.maps).float()), progress)
 
     Regions.observe = fixed  # type: ignore[method-assign]
     try:

@@ -73,7 +73,7 @@ def parse(command: str, description: str | None, stories: int) -> tuple[list[Tri
     parser.add_argument("--stories", type=int, default=stories)
     parser.add_argument("--miniature", choices=("held_out", "tuning"), default="held_out")
     parser.add_argument("--output", type=Path, default=Path("output", command))
-    parser.add_argument("--resume", action="store_true", help="keep the stories that a stopped run finished")
+    parser.add_argument("--resume", action="store_true", help="keep what a stopped run of the same code finished")
     options = parser.parse_args()
     first = FIRST_SEED if options.miniature == "held_out" else 0
     return [Trial(options.miniature, first + story) for story in range(options.stories)], options

@@ -29,9 +29,13 @@ class Drawing:
     report: str
 
 
-@cache
 def miniature(which: Miniature = PLAIN) -> tuple[Any, Any]:
     """Its MODEL and CLIP."""
+    return _loaded(which)
+
+
+@cache
+def _loaded(which: Miniature) -> tuple[Any, Any]:
     return load_model(which=which), load_clip(which)
 
 

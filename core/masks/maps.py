@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ...kernels.maps import sharpened, subject_attention, word_attention
+from ...kernels.maps import directions, like_backdrop, sharpened, subject_attention, word_attention
 from ..book.pictures import Picture
 from ..book.rows import Row
 from ..layout import Layout
-from .regions import Grid, resize
+from .regions import Grid, Sighting, resize
 from .words import token_weights
 
 
@@ -23,8 +23,8 @@ class Maps:
         self._refined = refined
         # A node may shrink some layers' grids, so there is a sum for each.
         self._sums: dict[Grid, Tensor] = {}
-        # The pictures, their token weights, and their maps with and without sharpening.
-        self._found: tuple[list[Picture], list[Tensor], Tensor, Tensor] | None = None
+        # The pictures, their token weights, and what was seen of them all.
+        self._found: tuple[list[Picture], list[Tensor], Sighting] | None = None
 
     def add(
         self, layer: tuple[str, int, int], rows: Sequence[Row], q: Tensor, k: Tensor, heads: int, grid: Grid
@@ -50,16 +50,17 @@ class Maps:
         padded = pad_sequence(weights, batch_first=True).to(features.device)
         total, *others = (subject_attention(own, padded).unflatten(2, size) for size, own in self._sums.items())
         total = sum((resize(other, total.shape[2:]) for other in others), total)
-        sharp = total
+        unit = directions(features)
+        sharp, backdrop = total, like_backdrop(unit, grid)
         if self._refined:
-            sharp = sharpened(resize(total, grid).flatten(2), features, grid).unflatten(2, grid)
-        self._found = [row.picture for row in rows], weights, sharp, total
+            sharp = sharpened(resize(total, grid).flatten(2), unit, backdrop).unflatten(2, grid)
+        self._found = [row.picture for row in rows], weights, Sighting(sharp, total, backdrop.view(-1, 1, *grid))
         self._sums.clear()
 
-    def read(self) -> Iterator[tuple[Picture, Tensor, Tensor]]:
-        """Each watched picture's maps, sharpened and not. This waits for the device, so it comes between calls."""
+    def read(self) -> Iterator[tuple[Picture, Sighting]]:
+        """What was seen of each watched picture. This waits for the device, so it comes between calls."""
         if self._found:
-            pictures, weights, sharp, total = self._found
-            for picture, rows, own, unsharpened in zip(pictures, weights, sharp.cpu(), total.cpu(), strict=True):
+            pictures, weights, seen = self._found
+            for picture, rows, *own in zip(pictures, weights, *(part.cpu() for part in seen), strict=True):
                 if len(rows):
-                    yield picture, own[: len(rows)], unsharpened[: len(rows)]
+                    yield picture, Sighting(*(part[: len(rows)] for part in own))

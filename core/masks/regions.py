@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,14 +28,25 @@ Labels = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 BACKGROUND = -1
-# Otsu splits even a flat map, so a mask counts as found only if attention inside is this many times that outside.
-FOUND_CONTRAST = 1.4
+# Otsu splits even a flat map, so a mask counts as empty if attention inside is under this many times that outside,
+# and it is also over this share as like the backdrop as the outside is. Either alone misjudges some figures.
+_FOUND_CONTRAST, _BACKDROP_SHARE = 1.4, 2 / 3
 # Two maps that correlate more than this light up the same figures.
 ALIKE = 0.4
 # A figure moves as it forms, so a step's maps count half as much after this share of the steps.
 _HALF_LIFE = 0.06
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
+
+
+class Sighting(NamedTuple):
+    """What one evaluation shows of a picture. Each is (rows, height, width)."""
+
+    maps: Tensor
+    # Sharpening gives contrast even to a map of nothing, so only these tell whether anybody is there.
+    unsharpened: Tensor
+    # One row.
+    backdrop: Tensor
 
 
 def resize(maps: Tensor, grid: Sequence[int]) -> Tensor:
@@ -66,6 +78,7 @@ class Regions:
         self._maps: Tensor | None = None
         # The early steps expect a character somewhere, so only the last ones show whether it was drawn.
         self._recent: Tensor | None = None
+        self._backdrop = torch.zeros(1, 1, 1)
         self._drawn = picture.masks.cpu() if picture.masks is not None and (picture.masks > 0.5).any() else None
         self._bystanders: list[int] = []
         self._figures: Figures | None = None
@@ -85,12 +98,12 @@ class Regions:
         placed = [row for row, zone in enumerate(self.picture.zones) if zone]
         return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
-    def observe(self, maps: Tensor, unsharpened: Tensor, progress: float) -> None:
-        """Adds one evaluation's (rows, height, width) attention, from that share of the way through the steps."""
+    def observe(self, seen: Sighting, progress: float) -> None:
+        """Adds an evaluation from that share of the way through the steps."""
         self._labels.clear()
+        maps, unsharpened, self._backdrop = seen
         latest = 2 ** (progress / _HALF_LIFE) * (maps if self._maps is None else resize(maps, _grid_of(self._maps)))
         maps = self._maps = latest if self._maps is None else self._maps + latest
-        # Sharpening gives contrast even to a map of nothing, so it is no guide to whether anybody is there.
         raw = unsharpened[: self._count]
         self._recent = raw.clone() if self._recent is None else (self._recent + resize(raw, _grid_of(self._recent))) / 2
         if len(maps) == 1:
@@ -156,15 +169,15 @@ class Regions:
         labels = self.labels(grid)
         if labels is None:
             return []
-        missing = []
-        for row, name in enumerate(self.picture.names):
-            inside, faint = labels == row, False
-            if self._drawn is None and self._recent is not None:
-                attention = resize(self._recent, grid)[row].flatten()
-                faint = bool(attention[inside].mean() < FOUND_CONTRAST * attention[labels == BACKGROUND].mean())
-            if faint or not inside.any():
-                missing.append(name)
-        return missing
+        return [name for row, name in enumerate(self.picture.names) if self._is_empty(row, labels, grid)]
+
+    def _is_empty(self, row: int, labels: Labels, grid: Grid) -> bool:
+        inside, outside = labels == row, labels == BACKGROUND
+        if not inside.any() or self._drawn is not None or self._recent is None:
+            return not inside.any()
+        attention, backdrop = (resize(own, grid).flatten() for own in (self._recent[row, None], self._backdrop))
+        faint = attention[inside].mean() < _FOUND_CONTRAST * attention[outside].mean()
+        return bool(faint and backdrop[inside].mean() > _BACKDROP_SHARE * backdrop[outside].mean())
 
     def confused(self) -> list[tuple[str, str]]:
         """Pairs of characters that attention never told apart."""

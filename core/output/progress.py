@@ -30,10 +30,11 @@ class Progress:
 
     def __init__(self, callback: Callable[..., None] | None, groups: int, like: Tensor) -> None:
         self._callback = callback
-        self._groups = groups
+        # It grows if pages are drawn again.
+        self.groups = groups
         self._group = -1
         self._rows: list[int] = []
-        self._whole = [torch.zeros_like(like) for _ in range(2 * (groups > 1))]
+        self._whole = [torch.zeros_like(like)] * 2
 
     def begin(self, pictures: list[Picture]) -> list[int]:
         self._group += 1
@@ -43,7 +44,7 @@ class Progress:
     def step(self, step: int, denoised: Tensor, x: Tensor, steps: int) -> None:
         if self._callback is None:
             return
-        shown = [denoised[: len(self._rows)], x[: len(self._rows)]]
-        for whole, part in zip(self._whole, shown, strict=False):
-            whole[self._rows] = part
-        self._callback(self._group * steps + step, *(self._whole or shown), self._groups * steps)
+        rows = torch.tensor(self._rows, device=x.device)
+        parts = zip(self._whole, (denoised, x), strict=True)
+        self._whole = [whole.to(part).index_copy(0, rows, part[: len(rows)]) for whole, part in parts]
+        self._callback(self._group * steps + step, *self._whole, self.groups * steps)

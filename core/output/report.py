@@ -11,6 +11,8 @@ from ..sharing.lineup import Lineup
 from ..story.text import listed
 from .result import Result, Work
 
+REDRAWN = "a character faded out, so the page was drawn a second time, from other noise."
+
 
 def write_report(result: Result) -> str:
     """What needs attention comes first, since a long book's seeds fill the box."""
@@ -52,6 +54,8 @@ def _remarks(result: Result, picture: Picture) -> Iterator[str]:
             yield f"masks cannot tell characters of one kind apart, so it ran as {tags}."
     if picture.page is None and picture.scale_for(*result.latents.shape[2:]) > 1:
         yield "it is much smaller than the pages, and was enlarged. A larger picture would keep more detail."
+    if picture in result.redrawn:
+        yield REDRAWN
     if regions:
         for name in regions.missing():
             yield f"the mask found nobody for {name}."

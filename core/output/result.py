@@ -42,6 +42,7 @@ class Result:
     plain_work: Work = Work()
     shared: bool = False
     notes: Sequence[str] = ()
+    redrawn: Sequence[Picture] = ()
 
     def masks(self) -> Tensor:
         """One a page, at the pictures' size. Without Subject Mask they cover the page."""

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from .. import limits
 from ..book.pictures import Picture
 from .lineup import Lineup
 
 
-def in_groups(lineup: Lineup, most: float) -> list[list[Picture]]:
-    """Groups of up to `most` pictures, each with its sources. One page's needs are never split."""
-    if len(lineup.pictures) <= most or lineup.mutual:
-        return [lineup.pictures]
+def in_groups(lineup: Lineup, pages: Sequence[Picture], most: float) -> list[list[Picture]]:
+    """`pages` with their sources, in groups of up to `most` pictures. One page's needs are never split."""
+    if len(needed := lineup.with_sources(pages)) <= most or lineup.mutual:
+        return [needed] if needed else []
     groups: list[list[Picture]] = [[]]
     drawn: set[Picture] = set()
-    for page in lineup.shown:
+    for page in pages:
         if page not in drawn:
             group = lineup.with_sources([*groups[-1], page])
             if groups[-1] and len(group) > most:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 
 from .mentions import Mention
-from .others import PARTS
+from .others import OWNING, PARTS
 
 # Stands for any character in the patterns, so that a name such as Macro says nothing.
 _WHO = "QZ"
-_THEIR = "(?:his|her|its|their)"
+_THEIR = f"(?:{'|'.join(OWNING)})"
 _NEAR = (
     "close ?ups?|up close|close (?:on|shot)|macro|details? (?:of|shot)|head ?shot|(?<!body )(?<!length )portrait"
     "|upper body|[em]?cu|cropped|out of frame"

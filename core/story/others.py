@@ -22,8 +22,8 @@ PARTS = (
 _MOST = 8
 # Hyphens, underscores, and a weight's brackets and number are passed over.
 _WORD = re.compile(r":[\d.]+|[()_]|(?<=\w)-(?=\w)|([^\W_]+|\S)")
-_OWNING = {"his", "her", "its", "their"}
-_DETERMINERS = {"a", "an", "the", "another", "some", "two", "three", *_OWNING}
+OWNING = ("his", "her", "its", "their")
+_DETERMINERS = {"a", "an", "the", "another", "some", "two", "three", *OWNING}
 _WEARING = {"wear", "wears", "wearing", "wore"}
 _ENDS = {*FUNCTION_WORDS.split(), *_DETERMINERS, *_WEARING}
 # A phrase goes on past a comma or an `and` after one of these.
@@ -70,4 +70,4 @@ def _belongs(before: str, determiner: str, words: list[str]) -> bool:
     """Whether a phrase is part of somebody, or something that they wear or own, or are in or on."""
     if before in _WEARING or any(map(_PART.fullmatch, words)):
         return True
-    return (before in ("in", "on") or determiner in _OWNING) and not any(map(_COMPANION.fullmatch, words))
+    return (before in ("in", "on") or determiner in OWNING) and not any(map(_COMPANION.fullmatch, words))

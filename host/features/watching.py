@@ -61,8 +61,8 @@ class Watching(Feature[Masking]):
         outputs = inner(hooked(batch, "attn2", {*layout.watched, layout.shared[-1]}, partial(_watch, batch, maps)))
         # The paper weighs every step alike.
         progress = refined * evaluation.step / self.setup.steps.count
-        for picture, sharp, unsharpened in maps.read():
-            evaluation.regions[picture].observe(sharp, unsharpened, progress)
+        for picture, seen in maps.read():
+            evaluation.regions[picture].observe(seen, progress)
         return outputs
 
     def forget(self) -> None:

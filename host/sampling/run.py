@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import comfy.model_patcher
@@ -18,6 +18,7 @@ from ...core.output.progress import Progress
 from ...core.output.result import Result, Work
 from ...core.sharing.batches import in_groups
 from ...core.sharing.lineup import line_up
+from ...core.sharing.redraws import Sitting, faded, redraws
 from ...core.sharing.routing import routing_for
 from ...core.speed.steps import Steps
 from ..compat import refusals
@@ -70,7 +71,8 @@ class Run:
         for feature in self._asked:
             if feature.start(self._features):
                 self._features.append(feature)
-        self._groups = in_groups(lineup, min((own.group_size for own in self._features), default=len(latent)))
+        self._group_size = min((own.group_size for own in self._features), default=len(latent))
+        self._groups = in_groups(lineup, lineup.shown, self._group_size)
         at_once = sharing.pages_at_once if sharing else 0
         # Pages that read one another stay together, and so does an ordinary batch that shares nothing.
         if whole := lineup.mutual or not (book or routing):
@@ -82,13 +84,18 @@ class Run:
             splits = not together or len(self._groups) > 1 or any(own.parts_pages for own in self._features)
             hooks = any(own.patches_layers for own in self._features)
             refusals.check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
+        # Only a page that is drawn whole, from its own seed, can be judged and given other noise.
+        self._seeded = book is not None and is_stock_noise(noise, seed)
+        whole_pages = self._seeded and not (midway or masked or sigmas[-1])
+        self._may_redraw = bool(whole_pages and routing and self._masking and not lineup.mutual)
+        self._redrawn: list[Picture] = []
         self._regions: dict[Picture, Regions] = {}
         self._work = self._plain_work = Work()
 
     def draw(self, sample: Callable[[Tensor], Tensor]) -> Result:
         """`sample` is the host's sampling, from noise to latents."""
         setup, noise, options = self._setup, self._noise, self._setup.guider.model_options
-        if setup.book and is_stock_noise(noise, self._seed):
+        if self._seeded:
             noise = torch.cat([seeded_noise(noise, page.seed) for page in setup.lineup.shown])
         if setup.book or self._features:
             add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, KEY, self._memory.reserve, options, True)
@@ -105,7 +112,17 @@ class Run:
             notes.append("The pages share nothing, because the model has no Shared Attention Patch.")
         work = self._work + Work(flops=sum(own.flops for own in self._features))
         shared = any(own.shared for own in sharing)
-        return Result(latents, setup.book, setup.lineup, self._regions, work, self._plain_work, shared, notes)
+        return Result(
+            latents, setup.book, setup.lineup, self._regions, work, self._plain_work, shared, notes, self._redrawn
+        )
+
+    def _sittings(self, progress: Progress) -> Iterator[Sitting]:
+        yield from map(Sitting, self._groups)
+        if self._may_redraw:
+            self._redrawn = faded(self._setup.lineup, self._regions)
+            sittings = redraws(self._setup.lineup, self._redrawn, self._group_size)
+            progress.groups += len(sittings)
+            yield from sittings
 
     def _sample_groups(
         self,
@@ -119,10 +136,10 @@ class Run:
         mask: Tensor | None,
         disable_pbar: bool,
     ) -> Tensor:
-        several, at_once = len(self._groups) > 1, self._memory.pages_at_once()
-        progress = Progress(callback, len(self._groups), noise)
+        progress, at_once = Progress(callback, len(self._groups), noise), self._memory.pages_at_once()
         drawn: dict[int, Tensor] = {}
-        for pictures in self._groups:
+        for sitting in self._sittings(progress):
+            pictures, several = sitting.pictures, progress.groups > 1
             regions = {picture: Regions(picture) for picture in pictures} if self._masking else {}
             group = Group(self._setup, self._features, pictures, regions, at_once, noise)
             options = comfy.model_patcher.create_model_options_clone(extra_args["model_options"])
@@ -133,14 +150,14 @@ class Run:
             inner, rows = executor, progress.begin(group.pages)
             if self._setup.book or several:
                 draws = (
-                    [(page.seed, 1, [0]) for page in group.pages]
+                    [(sitting.seed(page), 1, [0]) for page in group.pages]
                     if self._setup.book
                     else [(self._seed, len(noise), rows)]
                 )
                 sampler = with_own_noise(executor.class_obj, draws)
                 inner = type(executor)(sampler.sample, sampler, executor.wrappers, executor.idx)
                 extra_args = extra_args | {"seed": with_room(self._seed)}
-            starts = zip(*(self._start(page, noise, latent, mask) for page in group.pages), strict=True)
+            starts = zip(*(self._start(page, sitting, noise, latent, mask) for page in group.pages), strict=True)
             own_noise, own_latent, own_mask = map(torch.cat, starts)
             with group.answering(options):
                 args = (own_noise, own_latent, None if mask is None else own_mask, disable_pbar)
@@ -153,12 +170,13 @@ class Run:
         return torch.stack([drawn[row] for row in sorted(drawn)])
 
     def _start(
-        self, page: Picture, noise: Tensor, latent: Tensor, mask: Tensor | None
+        self, page: Picture, sitting: Sitting, noise: Tensor, latent: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A page's noise, latent and noise mask. A hidden anchor starts as it would in the whole book."""
         if page.row is not None:
             row = slice(page.row, page.row + 1)
-            return noise[row], latent[row], latent[:0] if mask is None else mask[row]
+            own_noise = seeded_noise(noise, sitting.seed(page)) if page in sitting.again else noise[row]
+            return own_noise, latent[row], latent[:0] if mask is None else mask[row]
         book, (height, width) = self._setup.book, self._setup.size
         own = book.latents.get(page.page or 0) if book and book.latents else None
         if own is None:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from samecast.core.book.book import CharacterTokens, Prompt
 from samecast.core.book.pictures import Picture
-from samecast.core.masks.regions import BACKGROUND, Regions, labels_to_mask, mask_to_labels
+from samecast.core.masks.regions import BACKGROUND, Regions, Sighting, labels_to_mask, mask_to_labels
 from samecast.core.sharing.settings import Masking, Sharing
 from samecast.core.speed.forecast import Forecasting
 from samecast.core.speed.freqts.selection import Ranking, Selection
@@ -56,11 +56,15 @@ def test_bad_values(kind, inputs, node):
         kind(**inputs)
 
 
-def regions(maps, zones=None, masks=None):
+def sighting(maps, backdrop=None):
+    return Sighting(maps, maps, torch.ones_like(maps[:1]) if backdrop is None else torch.tensor([[backdrop]]))
+
+
+def regions(maps, zones=None, masks=None, backdrop=None):
     names = ("Al", "Ed")[: len(maps)]
     prompt = Prompt(77, (CharacterTokens((1,), (), (1,)),) * len(maps))
     own = Regions(Picture("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
-    own.observe(*[torch.tensor(maps)[:, None].float()] * 2, 0)
+    own.observe(sighting(torch.tensor(maps)[:, None].float(), backdrop), 0)
     return own
 
 
@@ -79,20 +83,24 @@ def test_alike_maps_are_noticed_unless_zones_part_them():
 def test_characters_keep_their_figures_while_their_maps_are_alike():
     own = regions([[9, 9, 0, 0, 8, 8], [8, 8, 0, 0, 9, 9]])
     first = own.labels((1, 6)).tolist()
-    own.observe(*[torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]] * 2, 0)
+    own.observe(sighting(torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]), 0)
     assert own.labels((1, 6)).tolist() == first == [0, 0, BACKGROUND, BACKGROUND, 1, 1]
 
 
 def test_a_mask_follows_a_figure_that_moves_late_in_its_forming():
     own = regions([[9, 9, 1, 1, 1, 1]])
     for step, seen in enumerate([[9.0, 9, 1, 1, 1, 1]] * 5 + [[1.0, 1, 1, 1, 9, 9]] * 2, 1):
-        own.observe(*[torch.tensor([[seen]])] * 2, step / 20)
+        own.observe(sighting(torch.tensor([[seen]])), step / 20)
     assert own.labels((1, 6)).tolist()[4:] == [0, 0]
 
 
 def test_a_flat_map_found_nobody():
     assert regions([[1.0, 1.01, 1.02, 1.0]]).missing() == ["Al"]
     assert regions([[1, 3, 3, 1]]).missing() == []
+
+
+def test_a_faint_map_on_something_unlike_the_backdrop_found_somebody():
+    assert regions([[1.0, 1.1, 1.1, 1.0]], backdrop=[0.9, 0.2, 0.3, 0.9]).missing() == []
 
 
 def test_one_drawn_mask_is_shared_out_between_two_characters():

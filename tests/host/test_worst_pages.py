@@ -14,7 +14,6 @@ def test_no_page_loses_its_character_or_gains_grain(seed):
     assert (ours.grain / unshared.grain).max() < 1.5
 
 
-@pytest.mark.xfail(strict=True, reason="starting later cures it, but costs another page its look")
 def test_a_figure_that_is_slow_to_form_does_not_fade_out():
     assert consistency.run_trial(("Samecast", Trial("held_out", 108))).right["Present"] == 5
 
@@ -29,7 +28,8 @@ def test_a_figure_that_is_slow_to_form_does_not_fade_out():
     ],
 )
 def test_every_figure_keeps_its_colour_and_pattern_at_ten_steps(row, seed):
-    found = books.Distances.of([books.run_trial((row, True, Trial("tuning", seed)))])
+    story, counted = books.ROWS[row]
+    found = books.Distances.of([books.run_trial((story, True, Trial("tuning", seed)))[counted]])
     assert len(found.colours) == found.figures
     assert found.colours.max() < DISTINCT
     assert not found.patterns.any()

@@ -39,8 +39,8 @@ def test_the_shipped_workflow_with_a_lora(client, latents_of):
         workflow = Workflow.read(WORKFLOWS / "story.json", client.definitions)
         workflow.set("CheckpointLoaderSimple", ckpt_name="thin.safetensors")
         workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the forest\nPip in the snow")
-        workflow.set("SamecastAdaptiveCFGSampler", steps=3)
-        workflow.set("SamecastSharedAttention", strength=strength)
+        workflow.set("SamecastAdaptiveCFGSampler", steps=3, cutoff_percent=1.0)
+        workflow.set("SamecastSharedAttention", strength=strength, likeness_guidance=1.0)
         (sharing,) = workflow.nodes("SamecastSharedAttention")
         workflow.insert_before(
             sharing, "model", "LoraLoaderModelOnly", lora_name="lora.safetensors", strength_model=lora

@@ -1,0 +1,47 @@
+"""Pages whose character faded out, which are drawn again from other noise.
+
+A page's noise may hardly suggest a figure. The model then sometimes draws none, and reading a look makes that likelier:
+it seems to take the look for the figure that the prompt asked for. Nothing in the early steps foretells it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ..book.pictures import Picture
+from ..masks.regions import Regions
+from ..seeds import derive_seed
+from .batches import in_groups
+from .lineup import Lineup
+
+
+class Sitting(NamedTuple):
+    """A group to sample, and which of its pages are being drawn again."""
+
+    pictures: list[Picture]
+    again: Collection[Picture] = ()
+
+    def seed(self, page: Picture) -> int:
+        return derive_seed(page.seed, "again") if page in self.again else page.seed
+
+
+def faded(lineup: Lineup, regions: Mapping[Picture, Regions]) -> list[Picture]:
+    """Shown pages that lack a character whom a source shows. If none does, it is the masks or the words that fail."""
+    missing = {picture: own.missing() for picture, own in regions.items()}
+    return [
+        page
+        for page in lineup.pictures
+        if page.row is not None
+        and any(name not in missing[source] for name in missing[page] for source in lineup.looks[page].get(name, ()))
+    ]
+
+
+def redraws(lineup: Lineup, pages: list[Picture], most: float) -> list[Sitting]:
+    """An anchor lends only its first drawing, so it is drawn again on its own, after all that read it."""
+    readers = [page for page in pages if page not in lineup.lends]
+    anchors = [page for page in reversed(pages) if page in lineup.lends]
+    return [
+        *(Sitting(group, readers) for group in in_groups(lineup, readers, most)),
+        *(Sitting(lineup.with_sources([page]), [page]) for page in anchors),
+    ]
