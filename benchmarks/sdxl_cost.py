@@ -148,7 +148,7 @@ class Meter:
 def _kinds(model: Any, cutoff_percent: float, steps: int) -> list[Hashable]:
     features, sampling = features_of(model), model.model.model_sampling
     sigmas = comfy.samplers.calculate_sigmas(sampling, SAMPLING["scheduler"], steps).tolist()
-    skipped = features.get(StepForecast, Forecasting(0)).skipped(steps)
+    skipped = features.get(StepForecast, Forecasting(0)).skipped(sigmas)
     low_keeps = features[FreqTS].partial_steps(steps, skipped) if FreqTS in features else {}
     layers = frozenset(own for own in features.items() if own[0].patches_layers)
     cutoff = sampling.percent_to_sigma(cutoff_percent)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from ...kernels.extrapolation import extrapolate
@@ -18,6 +19,8 @@ FEWEST_REAL_STEPS = 10
 _SIGMA_DATA = 0.5
 # A straight line. A parabola gains little on a smooth run, and loses more where a mask changes.
 _POINTS = 2
+# Above this sigma a step counts for less and less. A zero-terminal-SNR model can have most of its steps up there.
+_ALL_NOISE = 20.0
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,15 @@ class Forecasting:
     def __post_init__(self) -> None:
         check_range("Step Forecast", "skip", self.skip, 0, MOST_SKIPPED)
 
-    def skipped(self, count: int) -> set[int]:
+    def skipped(self, sigmas: Sequence[float]) -> set[int]:
         """Real steps are evenly spaced. Extrapolating far from close ones would magnify each change in a mask."""
-        real = max(count - round(self.skip * count), FEWEST_REAL_STEPS)
-        return set(range(count)) - {round((count - 1) * nth / (real - 1)) for nth in range(real)}
+        count = len(sigmas) - 1
+        real = min(max(count - round(self.skip * count), FEWEST_REAL_STEPS), count)
+        along = np.cumsum([0, *(min(_ALL_NOISE / sigma, 1) for sigma in sigmas[1:-1])])
+        ideal = np.interp(np.linspace(0, along[-1], real), along, range(count)).round()
+        # Where two fall on one step, the earlier ones move back.
+        spare = np.minimum.accumulate((ideal - range(real))[::-1])[::-1]
+        return set(range(count)) - {nth + int(own) for nth, own in enumerate(spare)}
 
 
 class Forecast:

@@ -22,7 +22,7 @@ class StepForecast(Feature[Forecasting]):
         if not self.settings.skip or not self.may_save("Step Forecast"):
             return False
         count = self.setup.steps.count
-        self.skips = self.settings.skipped(count)
+        self.skips = self.settings.skipped(self.setup.steps.sigmas)
         if len(self.skips) < round(self.settings.skip * count):
             self.notes.append(
                 f"Step Forecast skips {len(self.skips)} steps only, to leave {FEWEST_REAL_STEPS} real ones."

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -17,9 +18,10 @@ from samecast.tests.support import refused
 
 @given(st.integers(10, 150), st.floats(0, 0.9))
 def test_the_forecast_skips_its_share_but_neither_end_and_leaves_ten_real_steps(count, skip):
-    skipped = Forecasting(skip).skipped(count)
-    assert len(skipped) == min(round(skip * count), count - 10)
-    assert skipped <= set(range(1, count - 1))
+    for noisiest in (14.6, 4500):
+        skipped = Forecasting(skip).skipped([*np.geomspace(noisiest, 0.03, count), 0])
+        assert len(skipped) == min(round(skip * count), count - 10)
+        assert skipped <= set(range(1, count - 1))
 
 
 def test_an_evaluation_belongs_to_its_sigmas_step():
