@@ -29,7 +29,7 @@ COMMANDS = {
     "train": "miniature.train",
     "consistency": "benchmarks.consistency",
     "books": "benchmarks.books",
-    "speed": "benchmarks.speed",
+    "speed": "benchmarks.speed.command",
     "timing": "benchmarks.timing",
     "tally": "benchmarks.tally",
     "tables": "benchmarks.tables.command",

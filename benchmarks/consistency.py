@@ -14,25 +14,34 @@ import torch
 
 from ..core.output.report import REDRAWN
 from ..core.output.sheet import Panel, draw_sheet
-from ..dev.presets import DEFAULTS, PAPER, PAPER_SHARING, PLAIN, Preset
+from ..dev.presets import BALANCED, DEFAULTS, FAST, PAPER, PAPER_SHARING, PLAIN, Preset
 from ..miniature import measures
 from ..miniature.latents import SCALE, to_picture
 from ..miniature.pictures import Plane
 from ..miniature.reading import read_one
-from ..miniature.studio import SHARING, Drawing, cast_of, patch
-from .harness import resumably, table
+from ..miniature.studio import Drawing, cast_of, patch
+from .harness import keep_fits_in, resumably, table
 from .rivals import ConsiStory, StoryDiffusion
 from .trials import DISTINCT, Trial, heading, parse
 
+
+def _unshared(preset: Preset) -> Preset:
+    """What a row is compared with."""
+    return preset.only(lambda node: node == "FittedSteps")
+
+
 ROWS: dict[str, tuple[Preset, Callable[[Any], Any] | None]] = {
     "Unshared": (PLAIN, None),
-    "Unshared, guidance cut": (Preset(cutoff_percent=PAPER.cutoff_percent), None),
+    "Unshared, guidance cut": (_unshared(PAPER), None),
     "The paper's sharing": (Preset(PAPER_SHARING), None),
     "The paper's whole recipe": (PAPER, None),
     "ConsiStory-style": (Preset({"SubjectMask": {}}), ConsiStory.on),
     "StoryDiffusion-style": (PLAIN, StoryDiffusion.on),
-    "Samecast": (Preset(SHARING), None),
-    "Samecast, guidance cut": (DEFAULTS, None),
+    "Samecast": (DEFAULTS, None),
+    "Unshared, balanced's steps": (_unshared(BALANCED), None),
+    "Balanced": (BALANCED, None),
+    "Unshared, fast's steps": (_unshared(FAST), None),
+    "Fast": (FAST, None),
 }
 
 
@@ -79,7 +88,7 @@ def score(drawn: Drawing, trial: Trial) -> Scores:
 
 def run_trial(job: tuple[str, Trial]) -> Scores:
     (preset, rival), trial = ROWS[job[0]], job[1]
-    model, lines = patch(preset.patches, trial.model), [scene.line("Pip") for scene in trial.scenes]
+    model, lines = patch(preset.patches, trial.model, trial.clip), [scene.line("Pip") for scene in trial.scenes]
     drawn = trial.draw(rival(model) if rival else model, cast_of(Pip=trial.kinds[0]), lines, preset.cutoff_percent)
     return score(drawn, trial)
 
@@ -111,10 +120,11 @@ def save_pages(stories: Sequence[Scores], path: Path) -> None:
 
 def main() -> None:
     trials, options = parse("consistency", __doc__, stories=48)
+    keep_fits_in(options.output)
     found = resumably(run_trial, itertools.product(ROWS, trials), options.output / "saved", options.resume)
     results = {name: [found[name, trial] for trial in trials] for name in ROWS}
-    unshared = {own.cutoff_percent: results[name] for name, (own, rival) in ROWS.items() if not (own.patches or rival)}
-    rows = {name: figures(own, unshared[ROWS[name][0].cutoff_percent]) for name, own in results.items()}
+    drawn = {preset: results[name] for name, (preset, rival) in ROWS.items() if not rival}
+    rows = {name: figures(own, drawn[_unshared(ROWS[name][0])]) for name, own in results.items()}
     for key in trials[0].sampling:
         for value in sorted({trial.sampling[key] for trial in trials}):
             picked = [index for index, trial in enumerate(trials) if trial.sampling[key] == value]

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import comfy.model_management
 import comfy.utils
+import folder_paths
 import torch
 from comfyui_version import __version__ as host_version
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -26,7 +27,6 @@ from ..miniature.studio import cast_of, write
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-STORIES = 8
 # Settings were tuned on seeds below this, so the figures come from stories that tuning never saw.
 FIRST_SEED = 300
 
@@ -53,7 +53,13 @@ def resumably(function: Callable[[Job], Result], jobs: Iterable[Job], saved: Pat
         return {job: done[repr(job)] for job in jobs}
 
 
-def _prepare_worker() -> None:
+def keep_fits_in(folder: Path) -> None:
+    """And not among the user's own. Workers do the same."""
+    folder_paths.set_user_directory(str(folder))
+
+
+def _prepare_worker(user_folder: Path) -> None:
+    keep_fits_in(user_folder)
     torch.set_num_threads(1)
     comfy.utils.set_progress_bar_enabled(False)
 
@@ -61,7 +67,9 @@ def _prepare_worker() -> None:
 def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """In order. The miniature is so small that a process for each core beats threads."""
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), context, _prepare_worker) as pool:
+    with ProcessPoolExecutor(
+        min(os.cpu_count() or 1, 8), context, _prepare_worker, (folder_paths.get_user_directory(),)
+    ) as pool:
         yield from pool.map(function, jobs)
 
 

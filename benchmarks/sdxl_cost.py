@@ -11,6 +11,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import comfy.samplers
@@ -30,7 +31,7 @@ from ..host.features.sharing import SharedAttention
 from ..host.features.watching import Watching
 from ..host.sampling.memory import MOST_UNASKED
 from ..host.sampling.patch import features_of, patched
-from ..miniature.studio import SAMPLING, as_ordinary, cast_of, draw, encode, patch, write
+from ..miniature.studio import as_ordinary, cast_of, draw, encode, patch, write
 
 # Random weights attend to nothing in particular, so each mask is cut to this share of its page.
 MASK_SHARE = 0.3
@@ -110,16 +111,20 @@ class Meter:
         self._counter = _MetaCounter()
         self._flops: dict[Hashable, int] = {}
 
-    def story(self, preset: Preset, steps: int, pages: int, side: int) -> int:
-        model = patch(preset.patches, self._model)
-        kinds = [(pages, side, kind) for kind in _kinds(model, preset.cutoff_percent, steps)]
+    def story(self, preset: Preset, steps: int, pages: int, side: int, scheduler: str = "normal") -> int:
+        # Fitted Steps' own arithmetic is a few sums of latents.
+        model = patch(preset.only(lambda node: node != "FittedSteps").patches, self._model)
+        steps = preset.fitted_steps or steps
+        kinds = [(pages, side, kind) for kind in _kinds(model, preset.cutoff_percent, steps, scheduler)]
         if wanted := {kinds.index(kind) for kind in kinds if kind not in self._flops}:
             # The first step finds masks and fills the caches, which the others need.
-            sampled = self._sample(model, preset.cutoff_percent, steps, pages, side, wanted | {0})
+            sampled = self._sample(
+                model, pages, side, wanted | {0}, steps, scheduler=scheduler, cutoff_percent=preset.cutoff_percent
+            )
             self._flops |= {kinds[step]: sampled[step] for step in wanted}
         return sum(self._flops[kind] for kind in kinds)
 
-    def _sample(self, model: Any, cutoff: float, steps: int, pages: int, side: int, chosen: set[int]) -> Counter[int]:
+    def _sample(self, model: Any, pages: int, side: int, chosen: set[int], steps: int, **inputs: Any) -> Counter[int]:
         flops: Counter[int] = Counter()
         # FreqTS may sample the pages in several groups.
         numbers = itertools.cycle(range(steps))
@@ -141,13 +146,21 @@ class Meter:
         model.add_wrapper("predict_noise", only_chosen)
         positive, negative, latent = sdxl_story(pages, side, SharedAttention in features_of(model))
         with fixed_masks():
-            draw(model, positive, latent, negative=negative, steps=steps, cutoff_percent=cutoff)
+            draw(model, positive, latent, negative=negative, steps=steps, **inputs)
         return flops
 
 
-def _kinds(model: Any, cutoff_percent: float, steps: int) -> list[Hashable]:
+def story_flops(job: tuple[Preset, int, int, int, str]) -> int:
+    """For a worker, which keeps one meter."""
+    return _meter().story(*job)
+
+
+_meter = cache(Meter)
+
+
+def _kinds(model: Any, cutoff_percent: float, steps: int, scheduler: str) -> list[Hashable]:
     features, sampling = features_of(model), model.model.model_sampling
-    sigmas = comfy.samplers.calculate_sigmas(sampling, SAMPLING["scheduler"], steps).tolist()
+    sigmas = comfy.samplers.calculate_sigmas(sampling, scheduler, steps).tolist()
     skipped = features.get(StepForecast, Forecasting(0)).skipped(sigmas)
     low_keeps = features[FreqTS].partial_steps(steps, skipped) if FreqTS in features else {}
     layers = frozenset(own for own in features.items() if own[0].patches_layers)

@@ -6,6 +6,7 @@ import argparse
 import json
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -15,20 +16,33 @@ import comfy.utils
 import nodes
 import torch
 
+from ..core.speed.fitted.fit import Case
 from ..dev import presets
 from ..dev.random_models import random_model
-from ..miniature.studio import SAMPLING, SHARING, patch
+from ..host.fitting.checkpoint import Checkpoint
+from ..host.fitting.pilots import make_fit
+from ..miniature.studio import SAMPLING, miniature, patch
 from .harness import PeakMemory, hardware, table
 from .sdxl_cost import fixed_masks, sdxl_story
 
 PAGES, ROUNDS = 5, 3
-ROWS = {"sharing": SHARING, "balanced": presets.BALANCED.patches, "fast": presets.FAST.patches}
+ROWS = {"sharing": presets.DEFAULTS, "balanced": presets.BALANCED, "fast": presets.FAST}
 
 
 def quickest_dtype() -> torch.dtype:
     if comfy.model_management.get_torch_device().type != "cpu":
         return torch.float16
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
+def _with_preset(model: Any, preset: presets.Preset, side: int) -> Any:
+    """Random weights have nothing to fit, and a fit's numbers change no timing, so the miniature's stands in."""
+    if not preset.fitted_steps:
+        return patch(preset.patches, model)
+    small, clip = miniature()
+    case = Case.nearest(Checkpoint(model, clip).fingerprint(), SAMPLING["cfg"], (side // 8) ** 2, preset.fitted_steps)
+    fit = replace(make_fit(Checkpoint(small, clip), replace(case, side=8)), case=case, lead=0)
+    return patch({**preset.patches, "FittedSteps": {"evaluations": case.evaluations, "fit": str(fit)}}, model)
 
 
 def sampler_of(model: Any, side: int, story: bool) -> Callable[[int], None]:
@@ -47,7 +61,7 @@ def time_runs(rows: Iterable[str], size: int, steps: int, output: Path) -> str:
     output.mkdir(parents=True, exist_ok=True)
     model = random_model("SDXL", quickest_dtype())
     samplers = {"plain": sampler_of(model, size, story=False)}
-    samplers |= {name: sampler_of(patch(ROWS[name], model), size, story=True) for name in rows}
+    samplers |= {name: sampler_of(_with_preset(model, ROWS[name], size), size, story=True) for name in rows}
 
     peaks = {}
     for name, sample in samplers.items():
@@ -77,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="run.py timing", description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of {', '.join(ROWS)}; all by default")
     parser.add_argument("--size", type=int, default=1024)
-    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--steps", type=int, default=50, help="of plain and sharing")
     parser.add_argument("--output", type=Path, default=Path("output/timing"), help="each round is saved there")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):

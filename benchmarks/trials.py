@@ -62,10 +62,13 @@ class Trial:
     def model(self) -> Any:
         return miniature(MINIATURES[self.miniature])[0]
 
+    @property
+    def clip(self) -> Any:
+        return miniature(MINIATURES[self.miniature])[1]
+
     def draw(self, model: Any, cast: Cast, lines: Sequence[str], cutoff_percent: float = 1.0) -> Drawing:
-        clip = miniature(MINIATURES[self.miniature])[1]
         inputs = {**self.sampling, "seed": self.seed, "cutoff_percent": cutoff_percent}
-        return draw(model, *write(cast, lines, clip), negative=encode("", clip), **inputs)
+        return draw(model, *write(cast, lines, self.clip), negative=encode("", self.clip), **inputs)
 
 
 def parse(command: str, description: str | None, stories: int) -> tuple[list[Trial], argparse.Namespace]:

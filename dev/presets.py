@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from ..miniature.studio import SHARING, Patches
 
 
 @dataclass(frozen=True)
 class Preset:
-    patches: Patches = field(default_factory=dict)
+    patches: Patches = field(default_factory=dict, hash=False)
     cutoff_percent: float = 1.0
+
+    @property
+    def fitted_steps(self) -> int | None:
+        """What it takes in place of the sampler's steps."""
+        return self.patches.get("FittedSteps", {}).get("evaluations")
+
+    def only(self, wanted: Callable[[str], bool]) -> Preset:
+        return replace(self, patches={node: inputs for node, inputs in self.patches.items() if wanted(node)})
 
 
 PAPER_SHARING: Patches = {"SharedAttention": {"all_to_all": True}, "SubjectMask": {"dropout": 0.5}}
@@ -18,17 +27,17 @@ PAPER_SHARING: Patches = {"SharedAttention": {"all_to_all": True}, "SubjectMask"
 PAPER_PRUNING: Patches = {"TokenPruning": {"ratio": 0.5}}
 
 PLAIN = Preset()
-DEFAULTS = Preset(SHARING, 0.5)
+DEFAULTS = Preset(SHARING)
 PAPER = Preset({**PAPER_SHARING, **PAPER_PRUNING}, 0.5)
 BOTH_PAPERS = Preset({**SHARING, "TokenPruning": {}, "FreqTS": {}}, 0.5)
-BALANCED = Preset({**SHARING, "StepForecast": {"skip": 0.52}})
-FAST = Preset({**SHARING, "StepForecast": {"skip": 0.68}})
+BALANCED = Preset({**SHARING, "FittedSteps": {"evaluations": 16}})
+FAST = Preset({**SHARING, "FittedSteps": {"evaluations": 12}})
 
 COMPARISON = {
-    "Unshared": Preset(cutoff_percent=DEFAULTS.cutoff_percent),
+    "Unshared": PLAIN,
     "The paper's recipe": PAPER,
     "Samecast": DEFAULTS,
-    "Samecast at strength 0.6": Preset({**SHARING, "SharedAttention": {"strength": 0.6}}, DEFAULTS.cutoff_percent),
+    "Samecast at strength 0.6": Preset({**SHARING, "SharedAttention": {"strength": 0.6}}),
 }
 
 ABLATION = {

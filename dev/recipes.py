@@ -28,6 +28,10 @@ SEQUEL = """\
 Bo gets lost in the snow
 Pip searches the forest
 Pip and Bo meet in the city [Pip left] [Bo right]"""
+FITTED = (
+    "Fitted Steps takes the place of the sampler's steps, sampler and scheduler. The first run also fits them to your "
+    "checkpoint, which takes as long as about 12 plain pages. Later runs reuse the fit."
+)
 HOW = "Choose your SDXL checkpoint, describe the characters, and write one page a line."
 
 
@@ -65,7 +69,8 @@ class Book:
     def patch(self, preset: presets.Preset = presets.DEFAULTS, title: str = "Patches") -> None:
         self.canvas.group(title, 280)
         for node, inputs in preset.patches.items():
-            self.model = self.canvas.add(f"Samecast{node}", model=self.model, **inputs)
+            encoder = {"clip": self.loader[1]} if node == "FittedSteps" else {}
+            self.model = self.canvas.add(f"Samecast{node}", model=self.model, **encoder, **inputs)
 
     def sample(self, positive: Output, latent: Output, title: str | None = None, **inputs: Any) -> Placed:
         inputs = {"model": self.model, "negative": self.negative, "seed": 1, **inputs}
@@ -249,10 +254,8 @@ def compare(canvas: Canvas) -> None:
 
 RECIPES: dict[str, Callable[[Canvas], None]] = {
     "story": partial(story, note="The same character on every page. Keep the seed fixed while you edit."),
-    "balanced": partial(
-        story, note="A 50-step story for half of plain SDXL's compute.", preset=presets.BALANCED, steps=50
-    ),
-    "fast": partial(story, note="A 50-step story for a third of plain SDXL's compute.", preset=presets.FAST, steps=50),
+    "balanced": partial(story, note=f"A story in 16 fitted steps.\n\n{FITTED}", preset=presets.BALANCED),
+    "fast": partial(story, note=f"A story in 12 fitted steps.\n\n{FITTED}", preset=presets.FAST),
     "paper_recipe": partial(
         story,
         note="Kwon et al.'s recipe: all-to-all sharing, mask dropout, token pruning and the guidance cut.",

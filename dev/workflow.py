@@ -102,8 +102,6 @@ class Workflow:
         self.set("SamecastStoryPrompts", width=SIDE, height=SIDE)
         for sampler in ("SamecastAdaptiveCFGSampler", "SamecastFreqTSSearch"):
             self.set(sampler, cfg=SAMPLING["cfg"])
-        # Its transformers are less of its compute than SDXL's, so there is less to save.
-        self.set("SamecastFreqTSSearch", budget=0.9, trials=6)
 
     def prompt(self) -> Prompt:
         sources = {link[0]: [str(link[1]), link[2]] for link in self.document["links"]}

@@ -38,6 +38,7 @@ def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> li
         raise SamecastError(f"{_NODE}: FreqTS is off, because {reason}, so change that, or do without FreqTS.")
     height, width = inputs["latent_image"]["samples"].shape[2:]
     search = Search(selection, read_layout(model.model, _NODE), (height, width), steps.count, budget)
+    search = search if budget else replace(search, budget=search.cost(None))
     search.check_budget()
 
     progress = comfy.utils.ProgressBar(1000 * (trials + 1))

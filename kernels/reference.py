@@ -98,3 +98,13 @@ def extrapolate(times: Sequence[float], values: Sequence[Tensor], time: float) -
     powers = torch.vander(torch.tensor([*times, time], dtype=torch.float64), len(times))
     coefficients: Tensor = torch.linalg.solve(powers[:-1], torch.stack(list(values)).flatten(1).double())
     return (powers[-1] @ coefficients).view_as(values[0])
+
+
+def robust_weights(terms: Tensor, targets: Tensor, rounds: int) -> Tensor:
+    """Iteratively reweighted least squares, with every page's equations stacked."""
+    terms, targets, errors = terms.double().mT, targets.double()[..., None], torch.ones(len(terms), 1, 1)
+    for _ in range(rounds + 1):
+        scaled = [(own / errors).flatten(0, 1) for own in (terms, targets)]
+        weights: Tensor = torch.linalg.lstsq(*scaled).solution
+        errors = (terms @ weights - targets).norm(dim=1, keepdim=True)
+    return weights[:, 0]

@@ -70,16 +70,17 @@ def encode(text: str, clip: Any = None) -> Any:
     return clip.encode_from_tokens_scheduled(clip.tokenize(text))
 
 
-def patch(patches: Patches, model: Any = None) -> Any:
+def patch(patches: Patches, model: Any = None, clip: Any = None) -> Any:
     model = model or miniature()[0]
     for node_id, inputs in patches.items():
-        (model,) = run_node(node_id, model=model, **inputs)
+        encoder = {"clip": clip or miniature()[1]} if node_id == "FittedSteps" else {}
+        (model,) = run_node(node_id, model=model, **encoder, **inputs)
     return model
 
 
 def draw(model: Any, positive: Any, latent: Any, **inputs: Any) -> Drawing:
-    """Through Adaptive CFG Sampler, with its own default cut unless `cutoff_percent` is given."""
-    inputs = {**SAMPLING, **inputs}
+    """Through Adaptive CFG Sampler, with the paper's cut unless `cutoff_percent` is given."""
+    inputs = {**SAMPLING, "cutoff_percent": 0.5, **inputs}
     inputs["negative"] = inputs.get("negative") or encode("")
     drawn, masks, report = run_node("AdaptiveCFGSampler", model=model, positive=positive, latent_image=latent, **inputs)
     return Drawing(drawn["samples"], masks, report)

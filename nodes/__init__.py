@@ -8,7 +8,7 @@ from . import routes
 from .patches import SharedAttentionNode, SubjectMask
 from .samplers import AdaptiveCFGSampler, FreqTSSearch
 from .sheet import StorySheet
-from .speed import AdaptiveCFGNode, FreqTSNode, StepForecastNode, TokenPruningNode
+from .speed import AdaptiveCFGNode, FittedStepsNode, FreqTSNode, StepForecastNode, TokenPruningNode
 from .story import CharacterNode, PickPages, StoryPrompts
 
 NODES: list[type[io.ComfyNode]] = [
@@ -16,6 +16,7 @@ NODES: list[type[io.ComfyNode]] = [
     StoryPrompts,
     SharedAttentionNode,
     SubjectMask,
+    FittedStepsNode,
     TokenPruningNode,
     FreqTSNode,
     FreqTSSearch,

@@ -26,9 +26,11 @@ def share_input(name: str, default: float, tooltip: str, most: float = 1.0, adva
     )
 
 
-def cutoff_input() -> io.Input:
+def cutoff_input(default: float) -> io.Input:
     return share_input(
-        "cutoff_percent", 0.5, "Guidance stops at this share of the way, and later steps cost half. 1 never stops it."
+        "cutoff_percent",
+        default,
+        "Guidance stops at this share of the way, and later steps cost half. 1 never stops it.",
     )
 
 

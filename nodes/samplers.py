@@ -28,8 +28,8 @@ class AdaptiveCFGSampler(io.ComfyNode):
             node_id="SamecastAdaptiveCFGSampler",
             display_name="Adaptive CFG Sampler",
             category=CATEGORY,
-            description="KSampler with the guidance cut, previews of every page, masks and a report.",
-            inputs=[*ksampler_inputs(), cutoff_input()],
+            description="KSampler with previews of every page, masks, a report, and a guidance cut if you want one.",
+            inputs=[*ksampler_inputs(), cutoff_input(1.0)],
             outputs=[
                 io.Latent.Output(tooltip="The sampled pages."),
                 io.Mask.Output(display_name="masks", tooltip="One a page: where Subject Mask found its characters."),
@@ -44,7 +44,11 @@ class AdaptiveCFGSampler(io.ComfyNode):
         result = sample(patched(model, "Adaptive CFG Sampler", {AdaptiveCFG: guidance}), **inputs)
         latent = {key: value for key, value in inputs["latent_image"].items() if key != "downscale_ratio_spacial"}
         report, pins = write_report(result), pins_of(result.book, result.lineup) if result.book else []
-        shown = {"samecast_report": [report], "samecast_pins": [pin.as_json() for pin in pins]}
+        shown = {
+            "samecast_report": [report],
+            "samecast_pins": [pin.as_json() for pin in pins],
+            "samecast_fit": [result.fit],
+        }
         return io.NodeOutput(latent | {"samples": result.latents}, result.masks(), report, ui=shown)
 
 
@@ -58,7 +62,11 @@ class FreqTSSearch(io.ComfyNode):
             description="Finds the FreqTS schedule that stays closest to the unaccelerated pictures within a budget.",
             inputs=[
                 *ksampler_inputs(),
-                share_input("budget", 0.8, "The share of the unaccelerated compute that FreqTS may spend."),
+                share_input(
+                    "budget",
+                    0.0,
+                    "The share of the unaccelerated compute that FreqTS may spend. 0 is what it usually spends.",
+                ),
                 io.Int.Input(
                     "trials",
                     default=12,

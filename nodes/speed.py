@@ -6,6 +6,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
+from ..core.speed.fitted.fit import FEWEST, MOST, parse_fit
 from ..core.speed.forecast import MOST_SKIPPED, Forecasting
 from ..core.speed.freqts.schedule import parse_schedule
 from ..core.speed.freqts.selection import SCORES, Selection
@@ -13,8 +14,44 @@ from ..host.features.forecast import StepForecast
 from ..host.features.freqts import FreqTS
 from ..host.features.guidance import AdaptiveCFG, Guidance
 from ..host.features.pruning import MOST_PRUNED, Pruning, TokenPruning
+from ..host.fitting.steering import FittedSteps, Fitting
 from ..host.sampling.patch import patched
 from .inputs import SPEED_CATEGORY, cutoff_input, model_input, model_output, share_input
+
+
+class FittedStepsNode(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastFittedSteps",
+            display_name="Fitted Steps",
+            category=SPEED_CATEGORY,
+            description="Takes the place of the sampler's steps, sampler and scheduler, with a few steps that are "
+            "fitted to your checkpoint. The first run also makes the fit, which takes as long as about 12 plain pages.",
+            inputs=[
+                model_input(),
+                io.Clip.Input("clip", tooltip="The checkpoint's text encoder, for the fit's trial pages."),
+                io.Int.Input(
+                    "evaluations",
+                    default=Fitting.evaluations,
+                    min=FEWEST,
+                    max=MOST,
+                    tooltip="How many steps a page takes. The sampler's own steps, sampler and scheduler are then "
+                    "used only where a fit does not apply, as with denoise below 1.",
+                ),
+                io.String.Input(
+                    "fit",
+                    default="",
+                    optional=True,
+                    tooltip="A fit that travels with the workflow. Leave it empty to have one made and kept for you.",
+                ),
+            ],
+            outputs=[model_output()],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, clip: Any, evaluations: int, fit: str = "") -> io.NodeOutput:
+        return io.NodeOutput(patched(model, "Fitted Steps", {FittedSteps: Fitting(clip, evaluations, parse_fit(fit))}))
 
 
 class TokenPruningNode(io.ComfyNode):
@@ -107,7 +144,7 @@ class AdaptiveCFGNode(io.ComfyNode):
             description="Stops running the negative prompt once guidance has done its work.",
             inputs=[
                 model_input(),
-                cutoff_input(),
+                cutoff_input(0.5),
                 io.Float.Input(
                     "similarity",
                     default=1.0,

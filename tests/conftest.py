@@ -13,6 +13,13 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fits_kept_apart_from_the_users(tmp_path_factory):
+    import folder_paths
+
+    folder_paths.set_user_directory(str(tmp_path_factory.mktemp("user")))
+
+
 @pytest.fixture(autouse=True)
 def as_the_server_runs_nodes():
     import comfy.utils

@@ -2,6 +2,7 @@
 
 export const CHARACTER = "SamecastCharacter";
 export const STORY = "SamecastStoryPrompts";
+export const FITTED = "SamecastFittedSteps";
 const SHARING = "SamecastSharedAttention";
 const MUTED = 2;
 const BYPASSED = 4;

@@ -11,7 +11,7 @@ from ...core.errors import SamecastError
 from ...core.story.cast import add_character
 from ...miniature.pictures import KINDS
 from ...miniature.studio import miniature, run_node
-from ..harness import STORIES, grounds_of
+from ..harness import grounds_of
 
 # A name that no prompt uses as a word.
 NAME = "Zedwick"
@@ -53,7 +53,7 @@ def read_sets(path: Path) -> list[PromptSet]:
 
 
 def miniature_sets() -> list[PromptSet]:
-    kinds = [KINDS[story % len(KINDS)] for story in range(STORIES)]
+    kinds = [KINDS[story % len(KINDS)] for story in range(2 * len(KINDS))]
     return [
         PromptSet(f"{kind}-{story:02}", "", f"a {kind}", kind, tuple(f"in the {own}" for own in grounds_of(story)))
         for story, kind in enumerate(kinds)

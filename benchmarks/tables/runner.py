@@ -22,13 +22,11 @@ from ...dev import presets
 from ...dev.client import Client, Prompt, RunError
 from ...dev.paths import WORKFLOWS
 from ...dev.workflow import Workflow, widget_defaults
-from ...miniature.studio import SHARING
 from .prompts import NAME, PromptSet
 
 METHODS = {
     **presets.ABLATION,
-    "ours: sharing": presets.Preset(SHARING),
-    "ours: defaults": presets.DEFAULTS,
+    "ours: sharing": presets.DEFAULTS,
     "ours: balanced": presets.BALANCED,
     "ours: fast": presets.FAST,
 }
@@ -93,8 +91,10 @@ def graph(client: Client, method: str, prompts: PromptSet, conditions: Condition
 
     prompt = workflow.prompt()
     model = prompt[str(workflow.nodes("SamecastSharedAttention")[0]["id"])]["inputs"]["model"]
+    clip = prompt[str(workflow.nodes("SamecastStoryPrompts")[0]["id"])]["inputs"]["clip"]
     for node, inputs in preset.patches.items():
         defaults = widget_defaults(client.definitions[f"Samecast{node}"])
+        defaults |= {"clip": clip} if node == "FittedSteps" else {}
         prompt[node] = {"class_type": f"Samecast{node}", "inputs": {**defaults, **inputs, "model": model}}
         model = [node, 0]
     prompt[str(sampler["id"])]["inputs"]["model"] = model
@@ -148,10 +148,10 @@ def draw_all(
             except queue.Empty:
                 return
             try:
-                if client not in warm:
-                    # Loading the checkpoint is no part of any set's time.
+                if (client, fitted := METHODS[method].fitted_steps) not in warm:
+                    # Loading the checkpoint and fitting to it are no part of any set's time.
                     client.run(graph(client, method, own, replace(conditions, steps=1))[0])
-                    warm.add(client)
+                    warm.add((client, fitted))
                 draw_set(client, method, own, conditions, folder_of(output, method, own))
             except requests.RequestException:
                 waiting.put((method, own))

@@ -30,6 +30,9 @@ class Work:
     def __mul__(self, times: int) -> Work:
         return Work(self.rows * times, self.flops * times)
 
+    def __floordiv__(self, parts: int) -> Work:
+        return Work(self.rows // parts, self.flops // parts)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -43,6 +46,8 @@ class Result:
     shared: bool = False
     notes: Sequence[str] = ()
     redrawn: Sequence[Picture] = ()
+    # The text of the fit that Fitted Steps used.
+    fit: str = ""
 
     def masks(self) -> Tensor:
         """One a page, at the pictures' size. Without Subject Mask they cover the page."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...core.speed.forecast import FEWEST_REAL_STEPS, Forecast, Forecasting, Hold
-from ..compat.samplers import is_stochastic
+from ..compat.samplers import is_fitted, is_stochastic
 from ..steps.batch import Evaluation
 from ..steps.feature import Evaluate, Feature
 
@@ -19,7 +19,8 @@ class StepForecast(Feature[Forecasting]):
     saves_time = True
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        if not self.settings.skip or not self.may_save("Step Forecast"):
+        fitted = "Fitted Steps leaves no step to spare" if is_fitted(self.setup.sampler) else None
+        if not self.settings.skip or not self.may_save("Step Forecast", fitted):
             return False
         count = self.setup.steps.count
         self.skips = self.settings.skipped(self.setup.steps.sigmas)

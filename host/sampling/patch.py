@@ -14,6 +14,7 @@ from torch import Tensor
 from ...core.output.report import write_report
 from ...core.output.result import Result
 from ..families.unet import read_layout
+from ..steps.course import Course
 from .group import KEY
 from .run import Features, Run
 
@@ -65,7 +66,11 @@ def _outer_sample(
     **kwargs: Any,
 ) -> Tensor:
     guider = executor.class_obj
-    run = Run(features_of(guider), guider, sampler, sigmas, noise, latent, mask is not None, seed or 0)
-    result = run.draw(lambda own: executor(own, latent, sampler, sigmas, mask, callback, disable_pbar, seed, **kwargs))
+    course = Course(guider, sampler, sigmas, noise, latent, mask is not None, seed or 0)
+
+    def sample(noise: Tensor, sampler: Any, sigmas: Tensor) -> Any:
+        return executor(noise, latent, sampler, sigmas, mask, callback, disable_pbar, seed, **kwargs)
+
+    result = Run(features_of(guider), course).draw(sample)
     take(result)
     return result.latents

@@ -29,6 +29,7 @@ from ..features.sharing import SharedAttention
 from ..features.watching import Watching
 from ..prompts import book_in
 from ..steps.batch import Options
+from ..steps.course import Course
 from ..steps.feature import Feature, Setup
 from ..steps.noise import is_stock_noise, seeded_noise, with_own_noise, with_room
 from .group import KEY, Group
@@ -41,25 +42,18 @@ Features = Mapping[type[Feature[Any]], Any]
 class Run:
     """It changes only the guider's options, which are the host's copy for this sampling."""
 
-    def __init__(
-        self,
-        asked: Features,
-        guider: Any,
-        sampler: Any,
-        sigmas: Tensor,
-        noise: Tensor,
-        latent: Tensor,
-        masked: bool,
-        seed: int,
-    ) -> None:
-        self._noise, self._seed = noise, seed
+    def __init__(self, asked: Features, course: Course) -> None:
+        for kind, settings in asked.items():
+            course = kind.steer(settings, course)
+        self._course = course
+        guider, sampler, sigmas, latent = course.guider, course.sampler, course.sigmas, course.latent
         sharing, self._masking = asked.get(SharedAttention), asked.get(Watching)
         book = book_in(guider.conds.get(POSITIVE, []))
         routing = routing_for(sharing, self._masking, guidance_scale(guider, sampler))
         refusals.check_inputs(guider, book, routing, self._masking, len(latent))
-        adds_noise, noisiest = bool(noise.any()), guider.model_patcher.get_model_object("model_sampling").sigma_max
-        midway = bool(latent.any()) and float(sigmas[0]) < 0.99 * float(noisiest)
-        lineup = line_up(book, len(latent), seed, routing, self._masking, adds_noise and (midway or masked))
+        adds_noise, midway = course.adds_noise, course.midway
+        retouching = adds_noise and (midway or course.masked)
+        lineup = line_up(book, len(latent), course.seed, routing, self._masking, retouching)
         if book and midway:
             refusals.check_anchors(book, lineup, latent, adds_noise)
         layout, size = read_layout(guider.model_patcher.model, "Samecast"), (latent.shape[2], latent.shape[3])
@@ -85,26 +79,26 @@ class Run:
             hooks = any(own.patches_layers for own in self._features)
             refusals.check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
         # Only a page that is drawn whole, from its own seed, can be judged and given other noise.
-        self._seeded = book is not None and is_stock_noise(noise, seed)
-        whole_pages = self._seeded and not (midway or masked or sigmas[-1])
+        self._seeded = book is not None and is_stock_noise(course.noise, course.seed)
+        whole_pages = self._seeded and not (midway or course.masked or sigmas[-1])
         self._may_redraw = bool(whole_pages and routing and self._masking and not lineup.mutual)
         self._redrawn: list[Picture] = []
         self._regions: dict[Picture, Regions] = {}
         self._work = self._plain_work = Work()
 
-    def draw(self, sample: Callable[[Tensor], Tensor]) -> Result:
-        """`sample` is the host's sampling, from noise to latents."""
-        setup, noise, options = self._setup, self._noise, self._setup.guider.model_options
+    def draw(self, sample: Callable[[Tensor, Any, Tensor], Tensor]) -> Result:
+        """`sample` is the host's sampling, from noise, a sampler and sigmas to latents."""
+        setup, noise, options = self._setup, self._course.noise, self._setup.guider.model_options
         if self._seeded:
             noise = torch.cat([seeded_noise(noise, page.seed) for page in setup.lineup.shown])
         if setup.book or self._features:
             add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, KEY, self._memory.reserve, options, True)
         add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, self._sample_groups, options, True)
-        latents = sample(noise)
+        latents = sample(noise, setup.sampler, self._course.sigmas)
 
         for feature in self._features:
             feature.finish()
-        notes = [note for feature in self._asked for note in feature.notes]
+        notes = [*self._course.notes] + [note for own in self._asked for note in own.notes]
         if setup.book and "easycache" in options["transformer_options"]:
             notes.append("EasyCache or LazyCache makes pages depend on one another. Step Forecast does not.")
         sharing = [own for own in self._asked if isinstance(own, SharedAttention)]
@@ -112,8 +106,10 @@ class Run:
             notes.append("The pages share nothing, because the model has no Shared Attention Patch.")
         work = self._work + Work(flops=sum(own.flops for own in self._features))
         shared = any(own.shared for own in sharing)
+        course = self._course
+        plain = self._plain_work * (course.asked_steps or course.steps) // course.steps
         return Result(
-            latents, setup.book, setup.lineup, self._regions, work, self._plain_work, shared, notes, self._redrawn
+            latents, setup.book, setup.lineup, self._regions, work, plain, shared, notes, self._redrawn, course.fit
         )
 
     def _sittings(self, progress: Progress) -> Iterator[Sitting]:
@@ -152,11 +148,11 @@ class Run:
                 draws = (
                     [(sitting.seed(page), 1, [0]) for page in group.pages]
                     if self._setup.book
-                    else [(self._seed, len(noise), rows)]
+                    else [(self._course.seed, len(noise), rows)]
                 )
                 sampler = with_own_noise(executor.class_obj, draws)
                 inner = type(executor)(sampler.sample, sampler, executor.wrappers, executor.idx)
-                extra_args = extra_args | {"seed": with_room(self._seed)}
+                extra_args = extra_args | {"seed": with_room(self._course.seed)}
             starts = zip(*(self._start(page, sitting, noise, latent, mask) for page in group.pages), strict=True)
             own_noise, own_latent, own_mask = map(torch.cat, starts)
             with group.answering(options):

@@ -16,6 +16,7 @@ from ...core.sharing.lineup import Lineup
 from ...core.speed.steps import Steps
 from ..compat.samplers import why_no_speed
 from .batch import Batch, Evaluation
+from .course import Course
 
 Settings = TypeVar("Settings")
 # Each gives one prediction for each branch.
@@ -71,6 +72,11 @@ class Feature(Generic[Settings]):
         self.notes: list[str] = []
         # What it has added to the model's work, or below 0, saved.
         self.flops = 0
+
+    @classmethod
+    def steer(cls, settings: Settings, course: Course) -> Course:
+        """Before the run is planned."""
+        return course
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
         """Plans the run. False if it has nothing to do in it."""

@@ -26,8 +26,8 @@ def flops():
 def test_sharing_and_the_presets_on_the_real_sdxl_unet(flops):
     plain = flops(presets.PLAIN)
     assert plain < flops(presets.Preset(SHARING)) <= 1.05 * plain
-    assert plain / flops(presets.BALANCED) >= 2
-    assert plain / flops(presets.FAST) >= 3
+    assert plain / 2 / flops(presets.BALANCED) >= 1.5
+    assert plain / flops(presets.FAST) >= 4
 
 
 def test_the_estimate_of_a_row_agrees_with_pytorchs_counter(flops):

@@ -17,6 +17,7 @@ SAVED = {
     "SamecastSharedAttention": "model strength likeness_guidance anchors all_to_all start_percent end_percent "
     "pages_at_once ; -> MODEL",
     "SamecastSubjectMask": "model dropout ; masks -> MODEL",
+    "SamecastFittedSteps": "model clip evaluations ; fit -> MODEL",
     "SamecastTokenPruning": "model ratio ; -> MODEL",
     "SamecastFreqTS": "model high_share low_keep score ; schedule cache_megabytes -> MODEL",
     "SamecastFreqTSSearch": f"{KSAMPLER} budget trials ; -> STRING IMAGE",

@@ -1,0 +1,83 @@
+"""Scoring methods against the converged picture, and finding the best stock pair."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from ...dev.presets import DEFAULTS
+from ...miniature import measures
+from ...miniature.studio import SHARING
+from ..harness import resumably
+from .methods import CONVERGED, SAMPLERS, SCHEDULERS, Drawn, Job, Method, draw
+
+CFGS = (3.0, 7.0)
+EVALUATIONS = (10, 12, 16)
+# Pages in one job.
+PART = 8
+# Each heat's pages, and how many pairs go on from it.
+_HEATS = ((2, 12), (PART, 3))
+
+Entry = tuple[Method, float]
+
+
+@dataclass(frozen=True)
+class Score:
+    """PSNR in decibels: from the error pooled over the pages, the pages' mean, and the worst page's."""
+
+    pooled: float
+    mean: float
+    worst: float
+    evaluations: float
+    notes: str
+
+    def __str__(self) -> str:
+        return f"{self.pooled:.1f} / {self.mean:.1f} / {self.worst:.1f}"
+
+
+@dataclass(frozen=True)
+class Bench:
+    miniature: str
+    first_seed: int
+    saved: Path
+
+    def drawn(self, entries: Iterable[Entry], seeds: Sequence[range]) -> dict[Entry, list[Drawn]]:
+        jobs = {entry: [Job(*entry, self.miniature, own) for own in seeds] for entry in entries}
+        found = resumably(draw, itertools.chain(*jobs.values()), self.saved, resume=True)
+        return {entry: [found[job] for job in own] for entry, own in jobs.items()}
+
+    def scores(self, entries: Sequence[Entry], count: int) -> dict[Entry, Score]:
+        """On `count` pages, or stories if the methods share."""
+        shared = SHARING.keys() <= entries[0][0].preset.patches.keys()
+        converged = replace(CONVERGED, preset=DEFAULTS) if shared else CONVERGED
+        seeds, part = range(self.first_seed, self.first_seed + count), 1 if shared else PART
+        parts = [seeds[start : start + part] for start in range(0, count, part)]
+        drawn = self.drawn([*((converged, cfg) for cfg in CFGS), *entries], parts)
+        return {(method, cfg): _score(drawn[method, cfg], drawn[converged, cfg]) for method, cfg in entries}
+
+    def finalists(self) -> dict[tuple[int, float], list[Method]]:
+        """For each number of evaluations and each cfg, the stock pairs that come through the heats."""
+        left = {
+            (evaluations, cfg): [Method.within(*pair, evaluations) for pair in itertools.product(SAMPLERS, SCHEDULERS)]
+            for evaluations, cfg in itertools.product(EVALUATIONS, CFGS)
+        }
+        for pages, kept in _HEATS:
+            found = self.scores([(method, cfg) for (_, cfg), own in left.items() for method in own], pages)
+            for (evaluations, cfg), own in left.items():
+                assert all(found[method, cfg].evaluations <= evaluations for method in own)
+                means = {method: found[method, cfg].mean for method in own}
+                own[:] = sorted(own, key=means.__getitem__, reverse=True)[:kept]
+        return left
+
+
+def _score(drawn: Sequence[Drawn], converged: Sequence[Drawn]) -> Score:
+    ours, true = (torch.from_numpy(np.concatenate([one.latents for one in own])) for own in (drawn, converged))
+    pages = list(map(measures.psnr, ours.nan_to_num().split(1), true.split(1)))
+    evaluations = fmean(own.evaluations for own in drawn)
+    return Score(measures.psnr(ours.nan_to_num(), true), fmean(pages), min(pages), evaluations, drawn[0].notes)
