@@ -100,11 +100,12 @@ def extrapolate(times: Sequence[float], values: Sequence[Tensor], time: float) -
     return (powers[-1] @ coefficients).view_as(values[0])
 
 
-def robust_weights(terms: Tensor, targets: Tensor, rounds: int) -> Tensor:
-    """Iteratively reweighted least squares, with every page's equations stacked."""
+def robust_weights(terms: Tensor, targets: Tensor, ridge: float, rounds: int) -> Tensor:
+    """Iteratively reweighted ridge regression, with every page's equations stacked."""
     terms, targets, errors = terms.double().mT, targets.double()[..., None], torch.ones(len(terms), 1, 1)
     for _ in range(rounds + 1):
-        scaled = [(own / errors).flatten(0, 1) for own in (terms, targets)]
-        weights: Tensor = torch.linalg.lstsq(*scaled).solution
+        left, right = ((own / errors).flatten(0, 1) for own in (terms, targets))
+        penalty = (ridge**0.5 * left.norm(dim=0)).diag()
+        weights: Tensor = torch.linalg.lstsq(torch.cat([left, penalty]), F.pad(right, (0, 0, 0, len(penalty)))).solution
         errors = (terms @ weights - targets).norm(dim=1, keepdim=True)
     return weights[:, 0]

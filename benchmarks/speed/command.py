@@ -89,7 +89,9 @@ def skippers(bench: Bench, pages: int, spectrum: Path | None, curves: Curves) ->
 def stories(bench: Bench, count: int, gains: Mapping[str, float]) -> str:
     found = bench.scores(list(itertools.product(STORIES.values(), CFGS)), count)
     lines = [[name, f"{gains[name]:.2f}x", *(found[own, cfg] for cfg in CFGS)] for name, own in STORIES.items()]
-    return table(["With sharing", "Fewer FLOPs", *_PSNR], lines)
+    # A page that is drawn again would be compared with another picture, and would show here.
+    ran = ", ".join(f"{max(found[own, cfg].evaluations for cfg in CFGS):.1f}" for own in STORIES.values())
+    return f"{table(['With sharing', 'Fewer FLOPs', *_PSNR], lines)}\n\nEvaluations a page, row by row: {ran}."
 
 
 def fewer_flops(rows: Mapping[str, Method], saved: Path) -> dict[str, float]:

@@ -63,7 +63,9 @@ def interval(values: Sequence[float]) -> str:
 
 def write_table(output: Path, scores: Scores, measures: Sequence[str], sets: int, conditions: Conditions) -> str:
     columns, taken = [*measures, *COSTS], {measure for found in scores.values() for measure in found}
-    missing = {own: _UNMEASURED.get(own, "not asked for") for own in columns if own not in taken}
+    missing = {
+        own: _UNMEASURED.get(own, "not asked for, or no set gave a value") for own in columns if own not in taken
+    }
     rows = [
         [method, *("not measured" if own in missing else interval(found.get(own, ())) for own in columns)]
         for method, found in scores.items()

@@ -45,9 +45,10 @@ class Conditions:
 
 
 def unaccelerated(method: str) -> str | None:
-    """The method that gives the same story with no speed node."""
+    """The method that gives the same story with no speed node. Fitted Steps aims past any of them."""
     family, colon, _ = method.partition(":")
-    return f"{family}: sharing" if colon and method != f"{family}: sharing" else None
+    cheapened = colon and method != f"{family}: sharing" and not METHODS[method].fitted_steps
+    return f"{family}: sharing" if cheapened else None
 
 
 def folder_of(output: Path, method: str, prompts: PromptSet) -> Path:
@@ -66,9 +67,12 @@ def claim(output: Path, conditions: Conditions) -> None:
 
 def is_drawn(output: Path, method: str, prompts: PromptSet) -> bool:
     record = folder_of(output, method, prompts) / "run.json"
-    if record.exists() and json.loads(record.read_bytes())["captions"] != prompts.captions:
-        raise SamecastError(f"{record.parent} was drawn from other prompts, so use another --output.")
-    return record.exists()
+    if not record.exists():
+        return False
+    earlier = json.loads(record.read_bytes())
+    if earlier["captions"] != prompts.captions or earlier.get("preset") != asdict(METHODS[method]):
+        raise SamecastError(f"{record.parent} was drawn from other prompts or settings, so use another --output.")
+    return True
 
 
 def graph(client: Client, method: str, prompts: PromptSet, conditions: Conditions) -> tuple[Prompt, str]:
@@ -111,6 +115,7 @@ def draw_set(client: Client, method: str, prompts: PromptSet, conditions: Condit
     times = {kind: details["timestamp"] / 1000 for kind, details in history["status"]["messages"]}
     record: dict[str, Any] = {
         "captions": prompts.captions,
+        "preset": asdict(METHODS[method]),
         "seconds": (times["execution_success"] - times["execution_start"]) / len(prompts.settings),
         "peak_bytes": max(in_use) or None,
         "device": client.get("/system_stats")["devices"][0]["name"],

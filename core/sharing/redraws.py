@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..book.pictures import Picture
 from ..masks.regions import Regions
 from ..seeds import derive_seed
+from ..story.story import Story
 from .batches import in_groups
 from .lineup import Lineup
 
@@ -26,13 +27,17 @@ class Sitting(NamedTuple):
         return derive_seed(page.seed, "again") if page in self.again else page.seed
 
 
-def faded(lineup: Lineup, regions: Mapping[Picture, Regions]) -> list[Picture]:
-    """Shown pages that lack a character whom a source shows. If none does, it is the masks or the words that fail."""
+def faded(story: Story, lineup: Lineup, regions: Mapping[Picture, Regions]) -> list[Picture]:
+    """Shown pages that lack a character whom a source shows. If none does, it is the masks or the words that fail.
+
+    A close-up, a far view or a hiding character can look like an empty page, so those are left alone.
+    """
     missing = {picture: own.missing() for picture, own in regions.items()}
     return [
         page
         for page in lineup.pictures
         if page.row is not None
+        and story.pages[page.page or 0].whole
         and any(name not in missing[source] for name in missing[page] for source in lineup.looks[page].get(name, ()))
     ]
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from ...core.layout import StackKey
 from ..steps.batch import Batch, Options
 from ..steps.feature import Call, Feature
-from ..steps.layers import SELECTED, attention, replacements, with_options
+from ..steps.layers import SELECTED, owner_of, with_options
 
 _options: ContextVar[Options] = ContextVar("options")
 # Written out, because PyTorch before 2.7 cannot read it from the annotations.
@@ -98,8 +98,7 @@ def _attention(
         "activations_shape": shape,
         "attn_precision": precision,
     }
-    hooks = replacements(options, name)
-    hook = hooks.get((side, index, block), hooks.get((side, index), attention))
+    hook = owner_of(options, name, (side, index), block)
     # An operation may not return its own input, as PAG's attention does.
     return hook(q, k, v, options).clone(memory_format=torch.contiguous_format)
 

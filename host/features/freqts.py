@@ -18,7 +18,7 @@ from ..compat.refusals import why_no_subsets
 from ..families.unet import transformer_blocks
 from ..steps.batch import Batch, Evaluation, Options
 from ..steps.feature import Call, Feature
-from ..steps.layers import SELECTED, Attention, grid_of, hooked, on_grid, replacements, upload, with_options
+from ..steps.layers import SELECTED, Attention, grid_of, hooked, on_grid, upload, with_options
 
 
 class FreqTS(Feature[Selection]):
@@ -52,7 +52,7 @@ class FreqTS(Feature[Selection]):
         self._caches.begin(batch.pictures, batch.roles.values(), self._low_keeps.get(batch.evaluation.step))
         stacks = self.setup.layout.stacks
         batch = hooked(with_options(batch, **{SELECTED: None}), "attn1", stacks, self._self_attention)
-        if replacements(batch.options["transformer_options"], "attn2"):
+        if batch.options["transformer_options"].get("patches_replace", {}).get("attn2"):
             batch = hooked(batch, "attn2", stacks, self._cross_attention)
         with ExitStack() as hooks:
             # The host has no seam around a stack's feed-forward layers that every version calls.

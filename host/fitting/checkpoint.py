@@ -1,9 +1,10 @@
-"""The checkpoint that a fit belongs to: the model and text encoder as they were loaded or merged, without LoRAs."""
+"""The checkpoint that a fit belongs to: the model and text encoder as loaded or merged, without LoRAs or patches."""
 
 from __future__ import annotations
 
 import hashlib
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,43 +13,47 @@ from torch.utils._pytree import tree_leaves
 
 # How many of each tensor's numbers tell one checkpoint from another.
 _SAMPLED = 16
+# SDXL's files lack some of these, and the host leaves those as whatever was in memory.
+_MAY_BE_UNSET = ("text_projection", "logit_scale")
 
 
 class Checkpoint:
     def __init__(self, model: Any, clip: Any) -> None:
-        self.model, self.clip = _bare(model), clip.clone()
-        self.clip.patcher, self.clip.use_clip_schedule, self.clip.apply_hooks_to_conds = (
-            _bare(clip.patcher),
-            False,
-            None,
-        )
+        self.model, self.clip = _stripped(model.clone()), clip.clone()
+        _stripped(self.clip.patcher)
+        self.clip.use_clip_schedule, self.clip.apply_hooks_to_conds = False, None
         self.sampling = model.get_model_object("model_sampling")
-        self.model.add_object_patch("model_sampling", self.sampling)
-        if "manual_cast_dtype" in model.object_patches:
-            self.model.set_model_compute_dtype(model.get_model_object("manual_cast_dtype"))
 
     def fingerprint(self) -> str:
         """The same on any machine, whichever of fp16, bf16 and fp32 the weights were loaded in."""
-        weights = [self.model.get_key_patches("diffusion_model."), self.clip.get_key_patches()]
         # What the model is taken to predict shows in what it makes of an output.
         one = torch.ones(1)
-        sampling = [self.sampling.sigmas, self.sampling.calculate_denoised(one, one, 3 * one), self.clip.layer_idx]
+        settings = [self.sampling.sigmas, self.sampling.calculate_denoised(one, one, 3 * one), self.clip.layer_idx]
         digest = hashlib.sha256()
-        for leaf in tree_leaves([[sorted(own.items(), key=lambda item: item[0]) for own in weights], sampling]):
-            if isinstance(leaf, Tensor):
+        for leaf in tree_leaves([*_weights(self.model, "diffusion_model."), *_weights(self.clip.patcher), settings]):
+            # A quantised weight is a subclass, which may not be sliced. The biases beside it tell enough.
+            if type(leaf) in (Tensor, torch.nn.Parameter):
                 leaf = leaf.flatten()[:: max(leaf.numel() // _SAMPLED, 1)].cpu().bfloat16().tolist()
             if isinstance(leaf, list | int | float):
                 digest.update(repr(leaf).encode())
         return digest.hexdigest()[:16]
 
 
-def _bare(patcher: Any) -> Any:
-    loaded = patcher
-    while loaded.parent is not None and loaded.parent.model is patcher.model:
-        loaded = loaded.parent
-    bare = loaded.clone()
+def _weights(patcher: Any, prefix: str = "") -> Iterator[Any]:
+    """Each as it was before any clone patched it, with what is merged into it."""
+    for key, weight in sorted(dict(patcher.model.named_parameters()).items()):
+        if key.startswith(prefix) and not any(own in key for own in _MAY_BE_UNSET):
+            yield patcher.backup[key].weight if key in patcher.backup else weight, patcher.patches.get(key)
+
+
+def _stripped(clone: Any) -> Any:
     # A merge's patch is the other model's list of weight and patches. A LoRA's is not a list.
-    merges = {key: [own for own in patches if isinstance(own[1], list)] for key, patches in patcher.patches.items()}
-    if (merges := {key: own for key, own in merges.items() if own}) or bare.patches:
-        bare.patches, bare.patches_uuid = merges, uuid.uuid4()
-    return bare
+    merges = {key: [own for own in patches if isinstance(own[1], list)] for key, patches in clone.patches.items()}
+    clone.patches, clone.patches_uuid = {key: own for key, own in merges.items() if own}, uuid.uuid4()
+    kept = ("model_sampling", "manual_cast_dtype")
+    clone.object_patches = {name: own for name, own in clone.object_patches.items() if name in kept}
+    clone.model_options = {"transformer_options": {}}
+    for name in ("wrappers", "callbacks", "injections", "hook_patches", "weight_wrapper_patches", "additional_models"):
+        setattr(clone, name, {})
+    clone.forced_hooks = None
+    return clone

@@ -1,4 +1,4 @@
-"""Making a fit: drawing built-in pilot pages finely, fitting to most of them, and checking on the rest."""
+"""Making a fit: drawing built-in pilot pages finely, fitting to them, and checking against stock samplers."""
 
 from __future__ import annotations
 
@@ -7,28 +7,24 @@ from typing import Any
 
 import comfy.model_management
 import comfy.sample
-import comfy.samplers
 import comfy.utils
 import torch
 from comfy.k_diffusion.sampling import get_sigmas_karras, sample_deis
 from torch import Tensor
 
 from ...core.errors import SamecastError
+from ...core.speed.fitted.budget import FINE_STEPS, HEAT, cost, count_pilots
 from ...core.speed.fitted.fit import RIVALS, Case, Fit
 from ...core.speed.fitted.fitting import FineRun, fit_solver, nearness
-from ...core.speed.fitted.plan import CHECKS, Plan
 from ...core.speed.fitted.solver import Predict, Solver
 from ...core.story.story import parse_story
 from ..prompts import encode_story, show_pages
 from ..sampling.patch import collecting
 from .checkpoint import Checkpoint
-from .samplers import as_sampler, fitted_pair, stock_pair
+from .samplers import as_sampler, stock_pair
 
-# Plain enough for any checkpoint, and for the miniature. The first few are for the check.
+# Plain enough for any checkpoint, and for the miniature.
 PROMPTS = (
-    "a robot lying in the desert",
-    "a cat with boots in the city",
-    "a ghost in the sea",
     "a cat in the forest",
     "a robot with a scarf in the city",
     "a fish in the sea",
@@ -37,34 +33,38 @@ PROMPTS = (
     "a fish lying in the forest",
     "a ghost with boots in the desert",
     "a robot falling in the snow",
+    "a cat with boots in the city",
 )
 # A zero-terminal-SNR model starts in the thousands. Little happens above this, so one step gets here.
 _ALL_NOISE = 40.0
+# Under Karras's usual 7 the first steps are so long that the fine run rings at high cfg, which spoils the fit.
+_RHO = 5.0
 
 
 def make_fit(checkpoint: Checkpoint, case: Case) -> Fit:
-    plan = Plan.within_budget(case.evaluations)
-    pilots, checked, fitted = _Pilots(checkpoint, case, plan), range(CHECKS), range(CHECKS, CHECKS + plan.pilots)
-    fine = pilots.finely(fitted)
-    tries = [pilots.fit(fitted, fine, fine.spread(case.evaluations, power)) for power in plan.powers]
-    solver, _ = max(tries, key=lambda own: float(nearness(own[1], fine.finished).mean()))
+    everyone = range(count_pilots(case.evaluations))
+    pilots = _Pilots(checkpoint, case, cost(len(everyone), case.evaluations))
+    fine = pilots.finely(everyone)
+    solver, ours = pilots.fit(everyone, fine, fine.spread(case.evaluations))
 
-    pairs = {name: stock_pair(name, checkpoint.sampling, case.evaluations) for name in RIVALS}
-    rival = max(pairs, key=lambda name: float(nearness(pilots.draw(fitted[:1], *pairs[name]), fine.finished[:1])))
-    finished = pilots.finely(checked).finished
-    ours, theirs = (nearness(pilots.draw(checked, *own), finished) for own in (fitted_pair(solver), pairs[rival]))
-    return Fit(case, solver, rival, float((ours - theirs).median()))
+    pairs = {name: stock_pair(name, checkpoint.model, case.evaluations) for name in RIVALS}
+    heat = {name: pilots.draw(everyone[:HEAT], *pair) for name, pair in pairs.items()}
+    rival = max(heat, key=lambda name: float(nearness(heat[name], fine.finished[:HEAT]).mean()))
+    theirs = torch.cat([heat[rival], pilots.draw(everyone[HEAT:], *pairs[rival])])
+    # Pooled, so that the worst pages count most.
+    near = [nearness(own[None], fine.finished[None]) for own in (ours, theirs)]
+    return Fit(case, solver, rival, float(near[0] - near[1]))
 
 
 class _Pilots:
     """They are a story with nobody in it, so that they run in batches that fit in memory."""
 
-    def __init__(self, checkpoint: Checkpoint, case: Case, plan: Plan) -> None:
-        self._checkpoint, self._case, self._plan = checkpoint, case, plan
+    def __init__(self, checkpoint: Checkpoint, case: Case, cost: int) -> None:
+        self._checkpoint, self._case = checkpoint, case
         story = parse_story((), "", "\n".join(f"{prompt} [nobody]" for prompt in PROMPTS))
         self._positive = encode_story(checkpoint.clip, story)
         self._negative = checkpoint.clip.encode_from_tokens_scheduled(checkpoint.clip.tokenize(""))
-        self._progress = comfy.utils.ProgressBar(plan.cost)
+        self._progress = comfy.utils.ProgressBar(cost)
 
     def draw(self, pilots: Sequence[int], sampler: Any, sigmas: Tensor) -> Tensor:
         """In the sampler's own scale."""
@@ -83,10 +83,10 @@ class _Pilots:
         return latents
 
     def finely(self, pilots: Sequence[int]) -> FineRun:
-        sampling, steps = self._checkpoint.sampling, self._plan.fine_steps
+        sampling = self._checkpoint.sampling
         least, most = float(sampling.sigma_min), float(sampling.sigma_max)
         first = [most] if most > 2 * _ALL_NOISE else []
-        sigmas = get_sigmas_karras(steps - len(first), least, _ALL_NOISE if first else most)
+        sigmas = get_sigmas_karras(FINE_STEPS - len(first), least, _ALL_NOISE if first else most, _RHO)
         sigmas = torch.cat([torch.tensor(first), sigmas])
         seen: list[tuple[Tensor, Tensor]] = []
 

@@ -9,12 +9,10 @@ from typing import Any
 import comfy.samplers
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from ...core.speed.fitted.solver import Predict, Solver
 from ..steps.batch import Options
-
-# Align Your Steps starts here, whatever the model.
-_USUAL_NOISIEST = 14.6146
 
 
 def as_sampler(solve: Callable[[Predict, Tensor], Tensor]) -> Any:
@@ -35,9 +33,11 @@ def as_sampler(solve: Callable[[Predict, Tensor], Tensor]) -> Any:
             level = x.new_full([len(x)], sigma)
             denoised = model(x, level, **extra_args)
             callback({"x": x, "i": next(steps), "sigma": level[0], "sigma_hat": level[0], "denoised": denoised})
+            console.update()
             return denoised, denoised - positives[0]
 
-        return solve(predict, x)
+        with tqdm(total=len(sigmas) - 1, disable=disable) as console:
+            return solve(predict, x)
 
     return comfy.samplers.KSAMPLER(sample_fitted)
 
@@ -46,13 +46,15 @@ def fitted_pair(solver: Solver) -> tuple[Any, Tensor]:
     return as_sampler(solver), torch.tensor([*solver.sigmas, 0])
 
 
-def stock_pair(name: str, sampling: Any, steps: int) -> tuple[Any, Tensor]:
+def stock_pair(name: str, model: Any, steps: int) -> tuple[Any, Tensor]:
     """`name` is sampler/scheduler."""
     from comfy_extras.nodes_align_your_steps import AlignYourStepsScheduler
 
     sampler, scheduler = name.split("/")
-    if scheduler != "ays":
-        return comfy.samplers.sampler_object(sampler), comfy.samplers.calculate_sigmas(sampling, scheduler, steps)
-    sigmas = AlignYourStepsScheduler.execute("SDXL", steps, 1.0)[0]
-    sigmas[0] = max(float(sampling.sigma_max), _USUAL_NOISIEST)
+    if scheduler == "ays":
+        sigmas = AlignYourStepsScheduler.execute("SDXL", steps, 1.0)[0]
+        # It starts at SDXL's usual level, whatever the model.
+        sigmas[0] = model.get_model_object("model_sampling").sigma_max
+    else:
+        sigmas = comfy.samplers.KSampler(model, steps, "cpu", sampler, scheduler).sigmas
     return comfy.samplers.sampler_object(sampler), sigmas

@@ -24,7 +24,7 @@ NODE = "Fitted Steps"
 # Schedulers such as ddim_uniform start a whole picture as late as this.
 _LATEST_START = 0.21
 # Lightning, Turbo and their like are run within these, and need their own sigmas.
-_DISTILLED_CFG, _DISTILLED_STEPS = 2.0, 8
+_DISTILLED_CFG, _DISTILLED_STEPS = 2.0, 12
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,7 @@ class FittedSteps(Feature[Fitting]):
         case = Case.nearest(checkpoint.fingerprint(), course.guider.cfg, area, settings.evaluations)
         fit, origin = _fit_for(checkpoint, case, settings.pasted)
         won = fit.lead >= 0
-        sampler, sigmas = (
-            fitted_pair(fit.solver) if won else stock_pair(fit.rival, checkpoint.sampling, case.evaluations)
-        )
+        sampler, sigmas = fitted_pair(fit.solver) if won else stock_pair(fit.rival, checkpoint.model, case.evaluations)
         notes = [_verdict(fit, won), origin]
         return replace(course, sampler=sampler, sigmas=sigmas, notes=notes, asked_steps=course.steps, fit=str(fit))
 
@@ -74,7 +72,8 @@ def _why_not(course: Course) -> str | None:
         return "the guider is not a plain cfg"
     if sampler_name(course.sampler).endswith("_pp"):
         return "a CFG++ sampler guides in its own way"
-    if "lcm" in sampler_name(course.sampler) or (guider.cfg <= _DISTILLED_CFG and course.steps <= _DISTILLED_STEPS):
+    distilled = guider.cfg <= 1 or (guider.cfg <= _DISTILLED_CFG and course.steps <= _DISTILLED_STEPS)
+    if distilled or "lcm" in sampler_name(course.sampler):
         return "these are the settings of a few-step model, such as Lightning"
     if "easycache" in guider.model_options["transformer_options"]:
         return "EasyCache or LazyCache already skips steps"
@@ -105,7 +104,7 @@ def _fit_for(checkpoint: Checkpoint, case: Case, pasted: Fit | None) -> tuple[Fi
 def _verdict(fit: Fit, won: bool) -> str:
     taken = f"{NODE} took the place of the sampler's steps, sampler and scheduler, with {fit.case.evaluations} steps"
     rival = fit.rival.replace("/", " with ").replace("ays", "Align Your Steps")
-    trial = f"On trial pages at cfg {fit.case.cfg:g}"
+    trial = f"On trial pages at cfg {fit.case.cfg:g}, without LoRAs or other patches,"
     if won:
         return (
             f"{taken} of its own. {trial} they came {fit.lead:.1f} dB closer than {rival}, the best stock pair tried."

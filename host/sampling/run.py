@@ -114,8 +114,8 @@ class Run:
 
     def _sittings(self, progress: Progress) -> Iterator[Sitting]:
         yield from map(Sitting, self._groups)
-        if self._may_redraw:
-            self._redrawn = faded(self._setup.lineup, self._regions)
+        if self._may_redraw and self._setup.book:
+            self._redrawn = faded(self._setup.book.story, self._setup.lineup, self._regions)
             sittings = redraws(self._setup.lineup, self._redrawn, self._group_size)
             progress.groups += len(sittings)
             yield from sittings

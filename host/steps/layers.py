@@ -12,7 +12,7 @@ from comfy.model_management import cast_to_device
 from comfy.model_patcher import set_model_options_patch_replace
 from torch import Tensor
 
-from ...core.layout import Stack
+from ...core.layout import Stack, StackKey
 from ...core.masks.regions import Grid
 from ...kernels.pruning import take
 from .batch import Batch, Options
@@ -28,10 +28,10 @@ SELECTED = "samecast_selected"
 
 def hooked(batch: Batch, name: str, stacks: Iterable[Stack], hook: Callable[..., Tensor]) -> Batch:
     """The batch with `hook(owner, q, k, v, options)` for that attention. `owner` is whatever would have run."""
-    options, owners = dict(batch.options), replacements(batch.options["transformer_options"], name)
+    options = dict(batch.options)
     for stack in stacks:
         for block in range(stack.depth):
-            owner = owners.get((*stack.key, block), owners.get(stack.key, attention))
+            owner = owner_of(batch.options["transformer_options"], name, stack.key, block)
             set_model_options_patch_replace(options, partial(hook, owner), name, *stack.key, block)
     return replace(batch, options=options)
 
@@ -42,8 +42,10 @@ def with_options(batch: Batch, **changes: Any) -> Batch:
     )
 
 
-def replacements(options: Options, name: str) -> dict[Any, Attention]:
-    return dict(options.get("patches_replace", {}).get(name, {}))
+def owner_of(options: Options, name: str, stack: StackKey, block: int) -> Attention:
+    """What runs that attention: the block's replacement, or the stack's, or the plain one."""
+    owners: dict[Any, Attention] = options.get("patches_replace", {}).get(name, {})
+    return owners.get((*stack, block), owners.get(stack, attention))
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:

@@ -57,6 +57,12 @@ def test_nothing_is_drawn_again_if_no_anchor_shows_the_character():
     assert "second time" not in drawn(*book([EMPTY, EMPTY])).report
 
 
+def test_a_line_that_asks_for_no_whole_view_is_left_alone():
+    report = drawn(*book([READER[0], EMPTY.replace("Pip", "Pip hides")])).report
+    assert "Page 2: the mask found nobody" in report
+    assert "second time" not in report
+
+
 def test_progress_only_rises_and_ends_on_the_pages_that_are_returned():
     (model, clip), (positive, latent), seen = miniature(MINIATURES["tuning"]), book(READER[:3]), []
     inputs = (10, 3.0, "euler", "normal", positive, encode("", clip), latent["samples"])

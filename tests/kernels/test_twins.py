@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from skimage.filters import threshold_otsu
 
 from samecast.kernels import attention, extrapolation, frequency, maps, pooling, pruning, reference
+from samecast.kernels.least_squares import robust_weights
 from samecast.kernels.otsu import otsu
 
 seeds = st.integers(0, 2**31)
@@ -76,6 +77,26 @@ def test_a_map_that_spills_over_the_sky_is_sharpened_to_its_figure():
     assert otsu(attention.numpy()).sum() == 96
     sharp = sharpened(attention, torch.eye(3)[parts].view(1, -1, 3), (12, 12))
     assert otsu(sharp.flatten().numpy()).tolist() == (parts == 2).flatten().tolist()
+
+
+@given(seeds, st.integers(2, 4), st.integers(1, 9), st.sampled_from([1e-8, 0.1]), st.integers(0, 3))
+def test_robust_weights(seed, pages, count, ridge, rounds):
+    terms, targets = randn(seed, pages, count, 40), randn(seed + 1, pages, 40)
+    fast = robust_weights(terms, targets, 1 - torch.eye(pages + 1, pages), torch.full([pages + 1], ridge), rounds)
+    close(fast[-1], reference.robust_weights(terms, targets, ridge, rounds))
+    close(fast[0], reference.robust_weights(terms[1:], targets[1:], ridge, rounds))
+
+
+def test_a_page_that_went_its_own_way_does_not_rule_the_weights():
+    terms, true = randn(0, 4, 3, 200), torch.tensor([1.0, -2, 0.5])
+    targets = true @ terms + 0.01 * randn(1, 4, 200)
+    targets[0] = -true @ terms[0]
+    assert (
+        torch.dist(robust_weights(terms, targets, torch.ones(1, 4), torch.zeros(1), 3), true)
+        < 0.01
+        < 1
+        < torch.dist(robust_weights(terms, targets, torch.ones(1, 4), torch.zeros(1), 0), true)
+    )
 
 
 @given(seeds, st.integers(2, 300))

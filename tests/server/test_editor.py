@@ -71,7 +71,7 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
     load(page, workflow.document)
     page.evaluate("window.app.queuePrompt(0)")
     expect(page.locator(".samecast-report:visible")).to_contain_text("Anchors for Pip: pages 1 and 2.")
-    expect(page.locator(".samecast-report:visible")).to_contain_text("% saved")
+    expect(page.locator(".samecast-report:visible")).to_contain_text("UNet rows: 100, against 100 plain.")
     sheet = workflow.titled("Save sheet")["id"]
     page.wait_for_function(f"window.app.nodeOutputs[{sheet}]?.images?.length === 1")
     (tmp_path / "sheet.png").write_bytes(client.pictures(page.evaluate(f"window.app.nodeOutputs[{sheet}]"))[0])
@@ -93,3 +93,14 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
     page.locator("#comfy-file-input").set_input_files(tmp_path / "sheet.png")
     expect(story_box(page)).not_to_have_value(pinned)
     assert as_queued(page) == original
+
+
+def test_the_report_offers_to_keep_the_fit_and_the_next_run_uses_it(client, page):
+    workflow = on_miniature(client, "fast")
+    workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the snow")
+    load(page, workflow.document)
+    page.evaluate("window.app.queuePrompt(0)")
+    page.get_by_role("button", name="Keep the fit in the workflow").click(timeout=120_000)
+    expect(page.locator(".samecast-pinned")).to_contain_text("The fit is now in Fitted Steps.")
+    page.evaluate("window.app.queuePrompt(0)")
+    expect(page.locator(".samecast-report:visible")).to_contain_text("It used the fit in the workflow.")

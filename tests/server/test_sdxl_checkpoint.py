@@ -1,5 +1,7 @@
 """SDXL's real structure: a thin random checkpoint file through the stock loader."""
 
+import comfy.model_management
+import comfy.sd
 import pytest
 import safetensors.torch
 import torch
@@ -10,6 +12,7 @@ from samecast.dev.random_models import lora_for, random_model, write_thin_checkp
 from samecast.dev.server import running_server
 from samecast.dev.workflow import Workflow
 from samecast.host.families.unet import read_layout
+from samecast.host.fitting.checkpoint import Checkpoint
 from samecast.tests.support import assert_differs
 
 
@@ -51,6 +54,17 @@ def test_the_shipped_workflow_with_a_lora(client, latents_of):
     torch.testing.assert_close(shared[0, :3], unshared[0, :3], atol=0.005, rtol=0)
     assert_differs(shared[1, :3], unshared[1, :3])
     assert_differs(shared[:, :3], pages(0.0, 1.0)[:, :3])
+
+
+def test_the_fingerprint_of_a_real_file_outlasts_reloading_and_a_lora(models):
+    def fingerprint(strength):
+        model, clip, *_ = comfy.sd.load_checkpoint_guess_config(str(models / "thin.safetensors"), output_vae=False)
+        lora = safetensors.torch.load_file(models / "lora.safetensors")
+        model = comfy.sd.load_lora_for_models(model, None, lora, strength, 0)[0]
+        comfy.model_management.load_models_gpu([model])
+        return Checkpoint(model, clip).fingerprint()
+
+    assert fingerprint(0.0) == fingerprint(1.0)
 
 
 def test_the_demo_with_a_checkpoint(client, models, tmp_path):

@@ -37,7 +37,6 @@ def test_the_files_are_what_the_recipes_give(client):
 def test_every_workflow_draws_its_characters(client, latents_of, name):
     workflow = on_miniature(client, name)
     workflow.set("SamecastAdaptiveCFGSampler", steps=12)
-    workflow.set("SamecastFreqTSSearch", steps=12, trials=2)
     assert measures.present(latents_of(pages_of(client, workflow))).all()
 
 

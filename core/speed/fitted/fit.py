@@ -54,7 +54,7 @@ class Case:
 class Fit:
     case: Case
     solver: Solver
-    # The best of RIVALS, and how many decibels nearer the solver came on pages that it was not fitted to.
+    # The best of RIVALS, and how many decibels nearer the solver came on pilots that its weights had not seen.
     rival: str
     lead: float
 
