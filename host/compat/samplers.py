@@ -20,10 +20,6 @@ def guidance_scale(guider: Any, sampler: Any) -> float:
     return _USUAL_CFG if scale <= 1 or sampler_name(sampler).endswith("_pp") else float(scale)
 
 
-def is_fitted(sampler: Any) -> bool:
-    return sampler_name(sampler) == "sample_fitted"
-
-
 def is_stochastic(sampler: Any) -> bool:
     if getattr(sampler, "extra_options", {}).get("eta") == 0:
         return False

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...core.speed.forecast import FEWEST_REAL_STEPS, Forecast, Forecasting, Hold
-from ..compat.samplers import is_fitted, is_stochastic
+from ..compat.samplers import is_stochastic
 from ..steps.batch import Evaluation
 from ..steps.feature import Evaluate, Feature
 
@@ -19,7 +19,7 @@ class StepForecast(Feature[Forecasting]):
     saves_time = True
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        fitted = "Fitted Steps leaves no step to spare" if is_fitted(self.setup.sampler) else None
+        fitted = "Fitted Steps leaves no step to spare" if self.setup.fitted else None
         if not self.settings.skip or not self.may_save("Step Forecast", fitted):
             return False
         count = self.setup.steps.count

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...core.book.pictures import Picture
 from ...core.book.rows import POSITIVE
 from ...core.errors import check_range
-from ..compat.samplers import is_fitted, sampler_name
+from ..compat.samplers import sampler_name
 from ..steps.batch import Batch, Evaluation
 from ..steps.feature import Call, Evaluate, Feature
 
@@ -40,7 +40,7 @@ class AdaptiveCFG(Feature[Guidance]):
 
     def _why_not(self) -> str | None:
         guider = self.setup.guider
-        if is_fitted(self.setup.sampler):
+        if self.setup.fitted:
             return "Fitted Steps counts on guidance in every step"
         if sampler_name(self.setup.sampler).endswith("_pp") or guider.model_options.get("disable_cfg1_optimization"):
             return "the sampler or another patch needs the unconditional pass"

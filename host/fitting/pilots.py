@@ -34,6 +34,8 @@ PROMPTS = (
     "a ghost with boots in the desert",
     "a robot falling in the snow",
     "a cat with boots in the city",
+    "a robot lying in the desert",
+    "a ghost in the sea",
 )
 # A zero-terminal-SNR model starts in the thousands. Little happens above this, so one step gets here.
 _ALL_NOISE = 40.0
@@ -51,9 +53,9 @@ def make_fit(checkpoint: Checkpoint, case: Case) -> Fit:
     heat = {name: pilots.draw(everyone[:HEAT], *pair) for name, pair in pairs.items()}
     rival = max(heat, key=lambda name: float(nearness(heat[name], fine.finished[:HEAT]).mean()))
     theirs = torch.cat([heat[rival], pilots.draw(everyone[HEAT:], *pairs[rival])])
-    # Pooled, so that the worst pages count most.
-    near = [nearness(own[None], fine.finished[None]) for own in (ours, theirs)]
-    return Fit(case, solver, rival, float(near[0] - near[1]))
+    # The median, since a pilot that forks is 20 dB off, for either side.
+    leads = nearness(ours, fine.finished) - nearness(theirs, fine.finished)
+    return Fit(case, solver, rival, float(leads.quantile(0.5)))
 
 
 class _Pilots:

@@ -57,7 +57,9 @@ class Run:
         if book and midway:
             refusals.check_anchors(book, lineup, latent, adds_noise)
         layout, size = read_layout(guider.model_patcher.model, "Samecast"), (latent.shape[2], latent.shape[3])
-        self._setup = Setup(guider, sampler, Steps(sigmas.tolist()), adds_noise, layout, size, book, lineup)
+        self._setup = Setup(
+            guider, sampler, Steps(sigmas.tolist()), adds_noise, layout, size, book, lineup, bool(course.fit)
+        )
 
         self._asked = [kind(settings, self._setup) for kind, settings in asked.items()] + [Compiling(None, self._setup)]
         self._asked.sort(key=lambda feature: feature.order)

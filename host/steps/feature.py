@@ -36,6 +36,8 @@ class Setup:
     size: Size
     book: Book | None
     lineup: Lineup
+    # Whether Fitted Steps chose the sampler and the steps.
+    fitted: bool
 
     def sigma_at(self, percent: float) -> float:
         return float(self.guider.model_patcher.get_model_object("model_sampling").percent_to_sigma(percent))

@@ -80,11 +80,11 @@ def test_both_step_savers_beat_fewer_steps_on_every_kind_of_schedule(kind, zsnr)
 
     def pages(patches, steps, sampler="dpmpp_2m"):
         inputs = {"steps": steps, "sampler_name": sampler, "scheduler": "karras", "seed": 5}
-        return ksampler(patch(patches, model), encode("a robot in the sea"), empty(4), **inputs)
+        return ksampler(patch(patches, model), encode("a robot in the sea"), empty(4, 256), **inputs)
 
-    converged = pages({}, 80, "deis")
+    converged = pages({}, 50, "deis")
     assert measures.psnr(pages(FITTED, 1), converged) > measures.psnr(pages({}, 12), converged) + 1
-    assert "steps of its own" in tiny(model, latent_image=empty(1))[0].notes[0]
+    assert "steps of its own" in tiny(model, latent_image=empty(1, 256))[0].notes[0]
     full = pages({}, 24, "euler")
     forecast = measures.psnr(pages({"StepForecast": {}}, 24, "euler"), full)
     assert forecast > max(measures.psnr(pages({}, 12, "euler"), full), 30)
@@ -173,11 +173,11 @@ def test_a_pasted_fit_for_another_case_gives_way_and_says_so():
 
 
 def test_a_fit_that_lost_its_check_hands_over_to_the_stock_pair():
-    result, _ = tiny(fit=str(replace(parse_fit(fit_text()), rival="deis/karras", lead=-1.5)))
-    inputs = {"steps": 12, "sampler_name": "deis", "scheduler": "karras"}
+    result, _ = tiny(fit=str(replace(parse_fit(fit_text()), rival="uni_pc_bh2/karras", lead=-1.5)))
+    inputs = {"steps": 12, "sampler_name": "uni_pc_bh2", "scheduler": "karras"}
     assert torch.equal(result.latents, ksampler(miniature()[0], encode("a cat"), empty(1, TINY), **inputs))
     assert (
-        "12 steps of deis with karras. On trial pages at cfg 3, without LoRAs or other patches, that came 1.5 dB closer"
+        "12 steps of uni_pc_bh2 with karras. On trial pages at cfg 3, without LoRAs or other patches, that came 1.5 dB closer"
         in result.notes[0]
     )
 

@@ -6,10 +6,10 @@ from .fit import RIVALS
 
 # Twelve plain 50-step pages, less the 7% by which a pilot may be larger than a page.
 _BUDGET = 560
-_MOST_PILOTS = 9
+_MOST_PILOTS = 11
 FINE_STEPS = 36
 # Every stock pair draws this many pilots, and the best one draws the rest.
-HEAT = 2
+HEAT = 3
 
 
 def cost(pilots: int, evaluations: int) -> int:

@@ -14,7 +14,7 @@ from .solver import Solver, count_terms
 
 FEWEST, MOST = 4, 20
 # The stock pairs that a fit is checked against, as sampler/scheduler. Stored fits name them.
-RIVALS = ("dpmpp_2m/karras", "deis/karras", "uni_pc_bh2/karras", "dpmpp_2m/ays", "dpmpp_2m/beta")
+RIVALS = ("dpmpp_2m/karras", "uni_pc_bh2/karras", "dpmpp_2m/ays", "dpmpp_2m/beta")
 
 _NAME, _VERSION = "samecast-fit", 1
 _LONGEST = 20_000
