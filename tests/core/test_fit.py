@@ -116,3 +116,26 @@ def test_blank_text_is_no_fit():
 def test_a_malformed_fit_is_refused_with_the_mend(text, phrase):
     with refused("Fitted Steps", phrase, "`fit`"):
         parse_fit(text)
+
+
+VERSION_1 = """
+samecast-fit 1 00ff 7 128 4 dpmpp_2m/karras 4.5
+14.5 0.2 0.8 0
+3 0.25 -0.25 0 1 0
+0.5 0.5 0 0 0 0.25 0.5 0
+0.1 0 0 0 0 0 0 0 1 -1
+170cf9a4
+"""
+
+
+def test_a_stored_fit_of_version_1_keeps_its_meaning():
+    fit = parse_fit(VERSION_1)
+    assert (fit.case, fit.rival, fit.lead) == (Case("00ff", 7, 128, 4), "dpmpp_2m/karras", 4.5)
+    seen = []
+
+    def predict(x, sigma):
+        seen.append(float(x))
+        return torch.tensor(sigma), torch.tensor(2.0)
+
+    assert float(fit.solver(predict, torch.tensor(10.0))) == pytest.approx(0.1 - 2)
+    assert seen == pytest.approx([10, 13.6, 2.775, 2.1375])

@@ -32,7 +32,8 @@ def test_a_template_gives_each_input_its_old_value_and_draws(client, latents_of,
 
     workflow = on_miniature(client, name, STORED / "workflows")
     workflow.set("SamecastAdaptiveCFGSampler", steps=10)
-    workflow.set("SamecastFreqTSSearch", steps=12, trials=1)
+    # The miniature's transformers are less of its compute than SDXL's, so there is less to save.
+    workflow.set("SamecastFreqTSSearch", steps=12, trials=1, budget=0.9)
     saved = client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])]
     assert measures.present(latents_of(client.pictures(saved))).all()
 
