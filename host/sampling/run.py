@@ -43,14 +43,15 @@ class Run:
     """It changes only the guider's options, which are the host's copy for this sampling."""
 
     def __init__(self, asked: Features, course: Course) -> None:
-        for kind, settings in asked.items():
-            course = kind.steer(settings, course)
-        self._course = course
-        guider, sampler, sigmas, latent = course.guider, course.sampler, course.sigmas, course.latent
+        guider, latent = course.guider, course.latent
         sharing, self._masking = asked.get(SharedAttention), asked.get(Watching)
         book = book_in(guider.conds.get(POSITIVE, []))
-        routing = routing_for(sharing, self._masking, guidance_scale(guider, sampler))
+        routing = routing_for(sharing, self._masking, guidance_scale(guider, course.sampler))
+        # Before steering, which may take minutes.
         refusals.check_inputs(guider, book, routing, self._masking, len(latent))
+        for kind, settings in asked.items():
+            course = kind.steer(settings, course)
+        self._course, sampler, sigmas = course, course.sampler, course.sigmas
         adds_noise, midway = course.adds_noise, course.midway
         retouching = adds_noise and (midway or course.masked)
         lineup = line_up(book, len(latent), course.seed, routing, self._masking, retouching)

@@ -230,6 +230,12 @@ def test_promise_3_and_the_other_step_savers_stand_aside():
     assert_equal(ksampler(patch(FITTED), *book), each_page_alone(*book, patch(FITTED)))
 
 
+def test_a_mistake_in_the_graph_is_refused_before_any_fitting(own_folder):
+    with refused("positive holds 3 pages"):
+        tiny(positive=story(3)[0])
+    assert not list(own_folder.iterdir())
+
+
 def test_bad_inputs_are_refused_by_the_node():
     model, clip = miniature()
     with refused("Fitted Steps", "evaluations is 50", "4 to 20"):
