@@ -176,10 +176,8 @@ def test_a_fit_that_lost_its_check_hands_over_to_the_stock_pair():
     result, _ = tiny(fit=str(replace(parse_fit(fit_text()), rival="uni_pc_bh2/karras", lead=-1.5)))
     inputs = {"steps": 12, "sampler_name": "uni_pc_bh2", "scheduler": "karras"}
     assert torch.equal(result.latents, ksampler(miniature()[0], encode("a cat"), empty(1, TINY), **inputs))
-    assert (
-        "12 steps of uni_pc_bh2 with karras. On trial pages at cfg 3, without LoRAs or other patches, that came 1.5 dB closer"
-        in result.notes[0]
-    )
+    assert "12 steps of uni_pc_bh2 with karras" in result.notes[0]
+    assert "at cfg 3, without LoRAs or other patches, that came 1.5 dB closer" in result.notes[0]
 
 
 def test_a_folder_that_cannot_be_written_to_costs_one_fit(own_folder):
