@@ -13,7 +13,6 @@ import torch
 
 from ...dev.presets import DEFAULTS
 from ...miniature import measures
-from ...miniature.studio import SHARING
 from ..harness import resumably
 from .methods import CONVERGED, SAMPLERS, SCHEDULERS, Drawn, Job, Method, draw
 
@@ -35,7 +34,6 @@ class Score:
     mean: float
     worst: float
     evaluations: float
-    notes: str
 
     def __str__(self) -> str:
         return f"{self.pooled:.1f} / {self.mean:.1f} / {self.worst:.1f}"
@@ -54,7 +52,7 @@ class Bench:
 
     def scores(self, entries: Sequence[Entry], count: int) -> dict[Entry, Score]:
         """On `count` pages, or stories if the methods share."""
-        shared = SHARING.keys() <= entries[0][0].preset.patches.keys()
+        shared = entries[0][0].shares
         converged = replace(CONVERGED, preset=DEFAULTS) if shared else CONVERGED
         seeds, part = range(self.first_seed, self.first_seed + count), 1 if shared else PART
         parts = [seeds[start : start + part] for start in range(0, count, part)]
@@ -80,4 +78,4 @@ def _score(drawn: Sequence[Drawn], converged: Sequence[Drawn]) -> Score:
     ours, true = (torch.from_numpy(np.concatenate([one.latents for one in own])) for own in (drawn, converged))
     pages = list(map(measures.psnr, ours.nan_to_num().split(1), true.split(1)))
     evaluations = fmean(own.evaluations for own in drawn)
-    return Score(measures.psnr(ours.nan_to_num(), true), fmean(pages), min(pages), evaluations, drawn[0].notes)
+    return Score(measures.psnr(ours.nan_to_num(), true), fmean(pages), min(pages), evaluations)

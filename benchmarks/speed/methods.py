@@ -17,7 +17,7 @@ import torch
 
 from ...dev.presets import PLAIN, Preset
 from ...host.fitting.pilots import PROMPTS
-from ...host.sampling.patch import collecting, patched
+from ...host.sampling.patch import collecting
 from ...miniature.model import MINIATURES
 from ...miniature.pictures import GROUNDS, KINDS, OUTFITS, POSES, Plane
 from ...miniature.studio import SHARING, as_ordinary, cast_of, encode, miniature, patch, write
@@ -43,6 +43,10 @@ class Method:
     # EasyCache's threshold, and a Spectrum node pack's folder and window.
     easy_cache: float = 0
     spectrum: tuple[Path, float] | None = None
+
+    @property
+    def shares(self) -> bool:
+        return SHARING.keys() <= self.preset.patches.keys()
 
     @classmethod
     def within(cls, sampler: str, scheduler: str, evaluations: int) -> Method:
@@ -87,8 +91,8 @@ def draw(job: Job) -> Drawn:
     model = patch(
         {**method.preset.patches, "AdaptiveCFG": {"cutoff_percent": method.preset.cutoff_percent}}, model, clip
     )
-    model = patched(_with_rivals(model, method), "", {})
-    if SHARING.keys() <= method.preset.patches.keys():
+    model = _with_rivals(model, method)
+    if method.shares:
         trials = [Trial(job.miniature, seed) for seed in job.seeds]
         books = [write(cast_of(Pip=own.kinds[0]), [one.line("Pip") for one in own.scenes], clip) for own in trials]
         noises = [
