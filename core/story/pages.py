@@ -15,10 +15,10 @@ from .marks import marked, marked_in
 from .names import Mention, Names, shared_piece
 from .outfits import clothes_in, outfit_key
 from .phrasing import with_company, write_prompt
-from .places import leads_to_a_thing, stranded_places, with_owning_places
+from .places import doubts_about_places, is_joined, leads_to_a_thing, may_be_a_plain_word, with_owning_places
 from .pronouns import Reading
 from .tags import Tags, split_tags
-from .text import listed, nearest
+from .text import Span, listed, nearest
 from .wording import Wording
 
 # `7 Pip runs` is shot 7.
@@ -129,7 +129,7 @@ class Draft:
         if not tags.nobody:
             reading.resolve()
         text = with_company(cast, with_owning_places(cast, reading.text), tags.present)
-        self._doubts += stranded_places(cast, text)
+        self._doubts += doubts_about_places(cast, text)
         shown = [character.name for character in marked_in(cast, text)]
         questions = [*self._slips(shown, mentions), *reading.questions]
         self.complaints += questions or self._disagreements(shown, asks)
@@ -161,10 +161,7 @@ class Draft:
             name, typed, is_place = characters[0].name, self.text[slice(*mention.span)], characters[0].is_place
             if mention.lower_case and (name in here or (name in tags.present and not is_place)):
                 continue
-            if mention.lower_case and is_place and leads_to_a_thing(self.text[mention.span[1] :]):
-                self._doubts += [f"'{typed}' is not read as {name}. If the page is there, add [with {name}]."] * (
-                    name not in tags.present
-                )
+            if mention.lower_case and is_place and not self._means_the_place(name, mention.span):
                 continue
             if mention.unsure and name not in tags.present:
                 doubt = f"'{typed}' is not read as {name}. If it is, write the whole name or add [with {name}]."
@@ -183,6 +180,18 @@ class Draft:
                 )
             asked |= {name, typed} if mention.lower_case else {typed}
             yield Mention((characters[0],), mention.span, mention.lower_case, mention.several)
+
+    def _means_the_place(self, name: str, span: Span) -> bool:
+        """Of its name in lower case, which may only say what kind of thing is meant."""
+        end = next((own.span[0] for own in self._found if own.span[0] > span[0]), len(self.text))
+        before, typed, after = self.text[: span[0]], self.text[slice(*span)], self.text[span[1] : end]
+        plain = leads_to_a_thing(after) or is_joined(before, after)
+        if name not in self._tags.present:
+            if plain:
+                self._doubts.append(f"'{typed}' is not read as {name}. If the page is there, add [with {name}].")
+            elif may_be_a_plain_word(before, after):
+                self._doubts.append(f"'{typed}' is read as {name}. If the page is not there, add [no {name}].")
+        return not plain
 
     def _slips(self, shown: Collection[str], mentions: Collection[Mention]) -> Iterator[str]:
         """A word in lower case is more likely plain, so it stops only a line that names nobody."""

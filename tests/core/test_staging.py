@@ -72,12 +72,40 @@ def reads(*lines):
         ("Bo naps in the wood [with Wood]", "a tall bear naps in the dark wood"),
         ("Bo lights the wood stove", "a tall bear lights the wood stove"),
         ("Bo walks the Wood path", "a tall bear walks the dark wood, the wood's path"),
+        ("BO WALKS THE WOOD PATH", "a tall bear WALKS THE dark wood, the wood's PATH"),
+        ("Bo opens the Attic doors", "a tall bear opens the cosy attic with a round window, the attic's doors"),
+        ("Bo in the Wood asleep", "a tall bear in the dark wood asleep"),
+        ("Bo finds the Wood empty", "a tall bear finds the dark wood empty"),
+        ("Bo finds the wood empty", "a tall bear finds the dark wood empty"),
+        ("Bo and Al in the Wood play tag", "a tall bear and an old owl in the dark wood play tag"),
+        ("Bo and Al in the Wood light a fire", "a tall bear and an old owl in the dark wood light a fire"),
         ("Al holds Bo's paw", "an old owl holds a tall bear, the bear's paw"),
         ("Pip [Pip wears nothing at all]", "a small fox"),
     ],
 )
 def test_what_the_model_reads(line, prompt):
     assert page(line).prompt == prompt
+
+
+@pytest.mark.parametrize(
+    ("line", "place", "doubt"),
+    [
+        ("Bo under the Attic skylight", "Attic", "write Attic's skylight"),
+        ("Bo smells the wood smoke", "Wood", "add [no Wood]"),
+        ("Bo chops wood", "Wood", "add [no Wood]"),
+        ("Bo lights the wood-burning stove", None, "add [with Wood]"),
+        ("Bo lights the wood stove", None, "add [with Wood]"),
+        ("Bo in the Attic asleep", "Attic", None),
+        ("Bo finds the attic empty", "Attic", None),
+        ("Bo in the Attic sings", "Attic", None),
+        ("Bo in the Wood glade", "Wood", None),
+        ("In the wood Bo naps", "Wood", None),
+    ],
+)
+def test_a_word_after_a_place_is_doubted_only_where_it_could_change_the_page(line, place, doubt):
+    read = page(line)
+    assert read.place == place
+    assert [doubt in own for own in read.doubts] == [True] * bool(doubt)
 
 
 def test_outfits_and_negatives_share_brackets_with_other_tags():
