@@ -130,14 +130,16 @@ def line_up(
         return [page for page in own if page in looks or (finished and page.finished is not None)]
 
     def read_by(page: Picture) -> Iterator[tuple[Trait, Look]]:
-        """An outfit's first anchor has none to read, and takes the body from the character's first look."""
+        """A page in other clothes takes the body from the character's first look too, lest it copy a copy."""
         for name, worn in candidates[page.page or 0].looks.items():
-            for look in dict.fromkeys([worn, *[name] * (name in references), firsts.get(name, worn)]):
+            for look in dict.fromkeys([worn, name if name in references else firsts.get(name, worn)]):
                 if sources := routing.look(
                     page, references.get(name if routing.mutual else look, []), earlier(look), showing[name]
                 ):
                     yield Trait(name, bare=look != worn), tuple(sources)
-                    break
+                    # A retouch has its body already, and a whole picture would bring the old clothes.
+                    if finished or not routing.undresses:
+                        break
 
     for page in ordered:
         looks[page] = dict(read_by(page)) if page.finished is None else {}

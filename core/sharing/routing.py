@@ -53,6 +53,8 @@ class Routing:
     in_turn: ClassVar[bool] = False
     # Whether readings pick tokens by where they lie on the page.
     by_place: ClassVar[bool] = False
+    # Whether a body can be lent without its clothes.
+    undresses: ClassVar[bool] = False
     # Whether maps count a description's other words, are sharpened and favour late steps, unlike the paper's.
     refined: ClassVar[bool] = True
 
@@ -89,6 +91,7 @@ class ByCharacter(Routing):
     """Ours: a character's tokens see its look, beside its own figure or, where the layer `replaces`, in its place."""
 
     by_place = True
+    undresses = True
 
     def readings(
         self, page: Picture, lent: Collection[Trait], labels: Labels | None, replaces: bool
@@ -97,14 +100,14 @@ class ByCharacter(Routing):
         if labels is None:
             return
         background, bystanders = labels == BACKGROUND, labels >= len(page.names)
-        for trait in lent:
-            readers = Trait(trait.name).tokens_in(page, labels)
-            if trait.name == page.place:
-                yield Reading(readers, np.ones_like(readers), [trait])
+        for name in dict.fromkeys(trait.name for trait in lent):
+            readers, traits = Trait(name).tokens_in(page, labels), [own for own in lent if own.name == name]
+            if name == page.place:
+                yield Reading(readers, np.ones_like(readers), traits)
             else:
                 # New clothes stay in sight, since the look has none to stand in for them.
-                replaced = trait.tokens_in(page, labels) & replaces
-                yield Reading(readers, background | readers & ~replaced, [trait])
+                replaced = Trait(name, all(own.bare for own in traits)).tokens_in(page, labels) & replaces
+                yield Reading(readers, background | readers & ~replaced, traits)
         yield Reading(bystanders, background | bystanders, [])
 
 

@@ -34,14 +34,15 @@ def page(line):
     return parse_story(CAST, "", line).pages[0]
 
 
-def lineup_of(*lines):
+def lineup_of(*lines, masks=True):
     story = parse_story(CAST, "", "\n".join(lines))
     book = Book(story, (Prompt(77, ()),) * len(story.pages), 77, {}, tuple(range(story.count)))
-    return line_up(book, story.count, 0, routing_for(Sharing(), Masking(), 5.0), Masking())
+    masking = Masking() if masks else None
+    return line_up(book, story.count, 0, routing_for(Sharing(), masking, 5.0), masking)
 
 
-def reads(*lines):
-    lineup = lineup_of(*lines)
+def reads(*lines, masks=True):
+    lineup = lineup_of(*lines, masks=masks)
     return [
         {
             trait.name + " bare" * trait.bare: [own.page + 1 for own in look]
@@ -144,15 +145,20 @@ def test_mistakes_name_the_mend(text, words):
         page(text)
 
 
-def test_each_outfit_has_its_own_anchors_and_its_first_takes_only_the_body():
+def test_each_outfit_has_its_own_anchors_and_takes_only_the_body_from_the_usual_ones():
     assert reads("Pip [Pip wears a Red hat]", "Pip runs", "Pip sits [Pip wears his red hat]", "Pip naps") == [
         {"Pip bare": [2, 4]},
         {},
-        {"Pip": [1]},
+        {"Pip": [1], "Pip bare": [2, 4]},
         {"Pip": [2]},
     ]
     assert reads("Pip runs [Pip wears the green scarf]", "Pip sits")[1] == {"Pip": [1]}
     assert reads("Pip runs [Pip wears a hat]", "Pip sits [Pip wears a cape]")[1] == {"Pip bare": [1]}
+
+
+def test_without_masks_only_an_outfits_first_page_sees_the_old_clothes():
+    lines = ("Pip runs", "Pip sits [Pip wears a hat]", "Pip naps [Pip wears a hat]")
+    assert reads(*lines, masks=False) == [{}, {"Pip bare": [1]}, {"Pip": [2]}]
 
 
 @pytest.mark.parametrize("added", ["Pip and Bo wave [size 64x128]", "Pip sleeps [Pip wears pyjamas]"])
@@ -183,6 +189,14 @@ def test_a_place_takes_no_figures_tokens_and_new_clothes_keep_their_own_keys():
     body, place, _ = lineup.routing.readings(second, lineup.looks[second], labels, replaces=True)
     assert (body.readers.tolist(), body.own.tolist()) == ([0, 1, 1, 0], [1, 0, 1, 0])
     assert place.readers.tolist() == [1, 0, 0, 0]
+
+
+def test_an_outfits_later_pages_see_both_looks_at_once_in_place_of_their_own_figure():
+    lineup = lineup_of("Pip runs", "Pip sits [Pip wears a hat]", "Pip naps [Pip wears a hat]")
+    last, labels = lineup.shown[2], np.array([BACKGROUND, 0, clothes_label(0)])
+    figure, _ = lineup.routing.readings(last, lineup.looks[last], labels, replaces=True)
+    assert (figure.readers.tolist(), figure.own.tolist()) == ([0, 1, 1], [1, 0, 0])
+    assert figure.traits == [Trait("Pip"), Trait("Pip", bare=True)]
 
 
 def test_every_tag_that_changes_a_picture_outdates_its_saved_page():
