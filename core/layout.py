@@ -12,7 +12,8 @@ StackKey = tuple[str, int]
 
 # Where cross-attention is surest of the subject: SDXL's coarsest level, and SD 1.5's 16x16.
 _MAP_SCALE = 4
-_PROMPT_TOKENS = 77
+# CLIP encodes so many tokens at a time, of which two mark the ends.
+CHUNK = 77
 WHOLE_EVERY = 3
 
 
@@ -32,7 +33,7 @@ class Stack:
 
     def token_flops(self, tokens: int) -> int:
         """What one of so many tokens costs in all the blocks: self-attention, cross-attention and feed-forward."""
-        own, cross = 4 * self.width + 2 * tokens, 2 * (self.width + _PROMPT_TOKENS)
+        own, cross = 4 * self.width + 2 * tokens, 2 * (self.width + CHUNK)
         return 2 * self.depth * self.width * (own + cross + 12 * self.width)
 
 
@@ -72,7 +73,7 @@ class Layout:
 def _flops(layout: Layout, size: Size) -> int:
     total = 2 * sum(cost * pixels(size, scale) for cost, scale in layout.convolutions)
     for stack in layout.stacks:
-        prompt = 4 * stack.depth * stack.width * _PROMPT_TOKENS * stack.context_width
+        prompt = 4 * stack.depth * stack.width * CHUNK * stack.context_width
         total += stack.tokens(size) * (stack.token_flops(stack.tokens(size)) + 4 * stack.width**2) + prompt
     return total
 

@@ -116,6 +116,10 @@ def book_in(entries: Iterable[dict[str, Any]]) -> Book | None:
     return next((entry[BOOK] for entry in entries if BOOK in entry), None)
 
 
+def book_of(conditioning: Conditioning | None) -> Book | None:
+    return book_in(values for _, values in conditioning or ())
+
+
 def show_pages(conditioning: Conditioning, **changes: Any) -> Conditioning:
     """The conditioning with its book changed, and its rows in that book's order."""
     changed: dict[Book, Book] = {}

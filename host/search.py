@@ -16,7 +16,7 @@ from ..core.speed.freqts.schedule import BetaSchedule
 from ..core.speed.freqts.search import Search, Trial
 from ..core.speed.freqts.selection import FEWEST_STEPS, Selection
 from ..core.speed.steps import Steps
-from .compat.refusals import why_no_freqts
+from .compat.neighbours import why_no_freqts
 from .compat.samplers import why_no_speed
 from .families.known import family_of
 from .features.freqts import FreqTS

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..core import limits
 from ..core.book.book import CharacterTokens, Prompt
+from ..core.layout import CHUNK
 from ..core.story.others import FUNCTION_WORDS, find_others
 from ..core.story.text import Span
 from ..core.story.wording import Wording
@@ -32,7 +33,7 @@ class Locator:
             return Prompt(0, ())
         text = wording.text
         length, tokens = self._tokens(text)
-        most = limits.PROMPT_TOKENS // 77 * 75
+        most = limits.PROMPT_TOKENS // CHUNK * (CHUNK - 2)
         if negative and self._tokens(negative)[0] > limits.PROMPT_TOKENS:
             return f"has a [negative] of over {most} tokens, so shorten it."
         if length > limits.PROMPT_TOKENS:

@@ -16,7 +16,7 @@ from ..core import limits
 from ..core.book.book import Book
 from ..core.errors import SamecastError
 from ..core.printing.typesetter import Typesetter
-from ..host.prompts import Conditioning, book_in
+from ..host.prompts import Conditioning, book_of
 
 CATEGORY = "Samecast"
 SPEED_CATEGORY = "Samecast/speed"
@@ -85,7 +85,7 @@ def masks_for(masks: Tensor | None, count: int, node: str) -> Tensor | None:
 
 
 def story_in(positive: Conditioning, node: str, images: Sized | None = None) -> Book:
-    if (book := book_in(values for _, values in positive)) is None:
+    if (book := book_of(positive)) is None:
         raise SamecastError(f"{node}: positive is not a story, so connect Story Prompts or Pick Pages to it.")
     if images is not None and len(images) != len(book.shown):
         raise SamecastError(

@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from ..core.book.book import Book
-from ..host.prompts import book_in
+from ..host.prompts import book_of
 from .inputs import masks_for, story_in
 
 Inputs = dict[str, Any]
@@ -41,7 +41,7 @@ def stories(lists: Lists) -> Iterator[list[Inputs]]:
     """Each story's parts."""
     parts: list[Inputs] = []
     for inputs in each(lists):
-        if parts and not all(_goes_with(_book(inputs["positive"]), _book(own["positive"])) for own in parts):
+        if parts and not all(_goes_with(book_of(inputs["positive"]), book_of(own["positive"])) for own in parts):
             yield parts
             parts = []
         parts.append(inputs)
@@ -64,15 +64,11 @@ def gathered(lists: Lists, node: str) -> Iterator[Gathered]:
 
 def _by_part(batches: Sequence[Tensor], positives: Sequence[Any]) -> Sequence[Any]:
     """After Page Prompts the pages come one by one."""
-    counts = [len(book.shown) if (book := _book(own)) else 0 for own in positives]
+    counts = [len(book.shown) if (book := book_of(own)) else 0 for own in positives]
     if len(batches) <= len(counts) or sum(counts) != sum(map(len, batches)):
         return batches
     images = itertools.chain(*batches)
     return [list(itertools.islice(images, count)) for count in counts]
-
-
-def _book(positive: Any) -> Book | None:
-    return book_in(values for _, values in positive or ())
 
 
 def _goes_with(new: Book | None, old: Book | None) -> bool:

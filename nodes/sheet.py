@@ -14,7 +14,7 @@ from ..core.book.book import Book
 from ..core.errors import SamecastError, check_range
 from ..core.output.sheet import Panel, draw_sheet
 from ..core.story.text import tidy
-from ..host.prompts import book_in
+from ..host.prompts import book_of
 from .inputs import CATEGORY, font_input, masks_for, refusal, typed, typesetter_for
 from .parts import each, gathered
 
@@ -53,7 +53,7 @@ class StorySheet(io.ComfyNode):
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
-        if book_in(values for positive in lists.get("positive", ()) for _, values in positive or ()):
+        if any(map(book_of, lists.get("positive", ()))):
             found = gathered(lists, _NODE)
             return io.NodeOutput([_sheet(own.images, _panels(own.book), own.masks, **own.settings) for own in found])
         lists.pop("positive", None)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from samecast.core.errors import SamecastError
-from samecast.host.prompts import book_in
+from samecast.host.prompts import book_of
 from samecast.host.remembering.recall import SHELF
 from samecast.miniature import pictures
 from samecast.miniature.latents import to_latent
@@ -41,10 +41,6 @@ def story(pages=3, side=SMALL, cast=None):
 
 def with_inputs(patches, node, **inputs):
     return {**patches, node: {**patches.get(node, {}), **inputs}}
-
-
-def book_of(positive):
-    return book_in(values for _, values in positive)
 
 
 def pick(positive, latent, pages, variation=0):

@@ -118,5 +118,5 @@ def running_order(pages: Sequence[Candidate], anchors: Mapping[str, Collection[i
 
 def ranked(pages: Sequence[Candidate]) -> list[int]:
     """Pinned looks first, then the usual size and clothes, whole views, fewer characters, and earlier pages."""
-    ranks = [(own.pinned, own.sized, len(own.outfits), own.close or not own.whole, len(own.names)) for own in pages]
+    ranks = [(own.pinned, own.sized, len(own.outfits), not own.whole, len(own.names)) for own in pages]
     return sorted(range(len(pages)), key=ranks.__getitem__)

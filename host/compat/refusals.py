@@ -1,4 +1,4 @@
-"""What a run refuses, and the neighbours that make a speed node back off."""
+"""What a run refuses among its prompts, latents and references."""
 
 from __future__ import annotations
 
@@ -9,19 +9,14 @@ from torch import Tensor
 
 from ...core.book.book import Book
 from ...core.errors import SamecastError
-from ...core.layout import Layout
 from ...core.sharing.lineup import Lineup
 from ...core.sharing.routing import Routing
 from ...core.sharing.settings import Masking
 from ..prompts import BOOK
 from .controlnet import chain_of, check_controls
-from .samplers import sampler_name
 
-# These size their steps, or draw their noise, from the whole batch.
-_BATCH_SAMPLERS = {"dpm_adaptive_function": "dpm_adaptive", "sample_lcm_upscale": "SamplerLCMUpscale"}
 # In pages. Its tokens join every page's, and attention grows with their square.
 _LARGEST_REFERENCE = 6
-_GRID_PATCHES = ("attn1_patch", "attn2_patch", "attn2_output_patch", "middle_patch")
 
 
 def check_inputs(guider: Any, book: Book | None, routing: Routing | None, masking: Masking | None, count: int) -> None:
@@ -104,34 +99,6 @@ def _batches(entry: dict[str, Any], branch: str) -> Iterator[tuple[str, int]]:
         yield "ControlNet hints", len(control.cond_hint_original)
 
 
-def check_neighbours(guider: Any, sampler: Any, lineup: Lineup, story: bool, splits: bool, hooks: bool) -> None:
-    """Refuses other nodes that cannot work with pages run apart (`splits`) or with our layer hooks (`hooks`)."""
-    options = guider.model_options
-    if "context_handler" in options:
-        raise SamecastError("Samecast: Context Windows divides the batch as Samecast does, so remove it.")
-    check_controls(guider.conds)
-    if hooks and guider.model_patcher.get_additional_models_with_key("multigpu"):
-        raise SamecastError(
-            "Samecast: a page must run on the same device as its anchors, so remove the multi-GPU node and give "
-            "each GPU its own pages with Pick Pages."
-        )
-    if splits and _made_by(options.get("sampler_post_cfg_function", []), "SelfAttentionGuidance"):
-        raise SamecastError(
-            "Samecast: Self-Attention Guidance remembers only the last page that ran, so use Perturbed Attention "
-            "Guidance in its place."
-        )
-    if not story or len(lineup.pictures) == 1:
-        return
-    if type(guider).__name__ == "Guider_PerpNeg" or _made_by([options.get("sampler_cfg_function")], "PerpNeg"):
-        raise SamecastError("Samecast: Perp-Neg mixes all pages into one projection, so use another guider.")
-    if name := _BATCH_SAMPLERS.get(sampler_name(sampler)):
-        raise SamecastError(f"Samecast: with {name} each page depends on all the others, so choose another sampler.")
-
-
-def _made_by(functions: list[Any], node: str) -> bool:
-    return any(getattr(function, "__qualname__", "").startswith(f"{node}.") for function in functions)
-
-
 def check_masks(book: Book | None, latent: Tensor, mask: Tensor | None) -> None:
     """A mask that was painted on one page would spoil the others that are picked."""
     if mask is None or not book or book.latents is None or len(latent) == 1 or not latent.any():
@@ -187,31 +154,3 @@ def broken_anchor(label: str) -> SamecastError:
         f"Shared Attention Patch: {label}, which other pages read, turned to NaN or infinity, so lower cfg or the LoRA "
         "strengths, or run the model in bf16 or fp32."
     )
-
-
-def retiled() -> SamecastError:
-    return SamecastError(
-        "Samecast: another node tiles or merges the model's tokens, as HyperTile and ToMe do, so remove that node."
-    )
-
-
-def coupled() -> SamecastError:
-    return SamecastError(
-        "Samecast: another node gives each page several prompts inside its attention, as Attention Couple does, or "
-        "tiles it, so remove that node and place characters with tags such as [Pip left]."
-    )
-
-
-def why_no_freqts(layout: Layout, model_options: dict[str, Any]) -> str | None:
-    return why_no_subsets(model_options) if layout.stacks else "it works only on SDXL, SD 1.5, SD 2 and PixArt"
-
-
-def why_no_subsets(model_options: dict[str, Any]) -> str | None:
-    """Why a method that runs only some tokens must stay off."""
-    options = model_options["transformer_options"]
-    patches = options.get("patches", {})
-    if options.get("patches_replace", {}).get("attn1") or any(patches.get(name) for name in _GRID_PATCHES):
-        return "another node patches the attention layers and expects every token"
-    if _made_by(model_options.get("sampler_post_cfg_function", []), "PerturbedAttentionGuidance"):
-        return "Perturbed Attention Guidance would magnify its error"
-    return None

@@ -36,8 +36,6 @@ class StackHooks(Protocol):
 
 class Family:
     route: ClassVar[Route] = Route.NONE
-    # Whether prompts of any length can share a batch. If not, each page of a story runs alone.
-    batches_prompts: ClassVar[bool] = False
 
     def __init__(self, layout: Layout | None = None) -> None:
         # An empty one has no stacks for FreqTS, and its work is counted in rows.

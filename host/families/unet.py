@@ -18,7 +18,6 @@ from .family import Family, Route, StackHooks
 
 class UNet(Family):
     route = Route.ATTENTION
-    batches_prompts = True
 
     def hook_stacks(self, model: Any, hooks: StackHooks, until: ExitStack) -> None:
         """The host has no seam around a stack that every version calls. Attention has one, so it needs no hook."""

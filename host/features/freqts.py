@@ -15,7 +15,7 @@ from ...core.masks.regions import Grid
 from ...core.speed.freqts.caches import Caches, StackPass, numbers_a_row
 from ...core.speed.freqts.selection import FEWEST_STEPS, Selection
 from ...kernels.pruning import take
-from ..compat.refusals import why_no_freqts
+from ..compat.neighbours import why_no_freqts
 from ..steps.batch import Batch, Evaluation, Options
 from ..steps.feature import Call, Feature
 from ..steps.layers import SELECTED, Attention, hooked, on_grid, upload, with_options

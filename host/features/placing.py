@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.masks.words import is_placed, placing_bias
 from ...core.sharing.settings import Sharing
-from ..compat.refusals import coupled
+from ..compat.neighbours import coupled
 from ..steps.batch import Batch, Options
 from ..steps.feature import Call, Feature
 from ..steps.layers import Attention, attention, biased_attention, grid_of, hooked, takes_bias, upload

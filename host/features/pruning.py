@@ -16,7 +16,7 @@ from ...core.errors import check_range
 from ...core.masks.regions import BACKGROUND
 from ...core.seeds import generator
 from ...kernels.pruning import prune, take
-from ..compat.refusals import why_no_subsets
+from ..compat.neighbours import why_no_subsets
 from ..steps.batch import Batch, Options
 from ..steps.feature import Call, Feature
 from ..steps.layers import SELECTED, SLOTS, grid_of, on_grid, upload, with_options

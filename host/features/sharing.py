@@ -22,7 +22,8 @@ from ...core.sharing.routing import Routing, Trait
 from ...core.sharing.settings import Sharing
 from ...core.sharing.wiring import Bank, Loan, Wiring
 from ...kernels.attention import Routes, pack, routed_
-from ..compat.refusals import broken_anchor, retiled
+from ..compat.neighbours import retiled
+from ..compat.refusals import broken_anchor
 from ..steps.batch import Batch, Evaluation, Options
 from ..steps.feature import Call, Evaluate, Feature
 from ..steps.layers import SELECTED, SLOTS, Attention, attention, biased_attention, grid_of, hooked, on_grid, upload

@@ -13,7 +13,7 @@ from ...core.book.rows import POSITIVE
 from ...core.masks.maps import Maps
 from ...core.sharing.settings import Masking
 from ...core.speed.steps import FEW_STEPS
-from ..compat.refusals import coupled
+from ..compat.neighbours import coupled
 from ..steps.batch import Batch, Evaluation, Options
 from ..steps.conds import rewind_hooks
 from ..steps.feature import Call, Evaluate, Feature

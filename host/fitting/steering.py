@@ -54,7 +54,9 @@ class FittedSteps(Feature[Fitting]):
         won = fit.lead >= 0
         sampler, sigmas = fitted_pair(fit.solver) if won else stock_pair(fit.rival, checkpoint.model, case.evaluations)
         notes = [_verdict(fit, won), origin]
-        return replace(course, sampler=sampler, sigmas=sigmas, notes=notes, asked_steps=course.steps, fit=str(fit))
+        return replace(
+            course, sampler=sampler, sigmas=sigmas, notes=notes, asked_steps=course.steps.count, fit=str(fit)
+        )
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
         return False
@@ -72,7 +74,7 @@ def _why_not(course: Course) -> str | None:
         return "the guider is not a plain cfg"
     if is_cfg_pp(course.sampler):
         return "a CFG++ sampler guides in its own way"
-    if (guider.cfg <= _DISTILLED_CFG and course.steps <= _DISTILLED_STEPS) or is_lcm(course.sampler):
+    if (guider.cfg <= _DISTILLED_CFG and course.steps.count <= _DISTILLED_STEPS) or is_lcm(course.sampler):
         return "these are the settings of a few-step model, such as Lightning"
     if "easycache" in guider.model_options["transformer_options"]:
         return "EasyCache or LazyCache already skips steps"

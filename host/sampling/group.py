@@ -15,6 +15,7 @@ from torch import Tensor
 from ...core.book.pictures import Picture
 from ...core.book.rows import POSITIVE
 from ...core.errors import SamecastError
+from ...core.layout import CHUNK
 from ...core.masks.regions import Regions
 from ...core.memory.lendings import Lenders
 from ...core.output.result import Work
@@ -27,8 +28,6 @@ from ..steps.feature import Feature, Setup
 from ..steps.finished import Finished
 from ..steps.layers import with_options
 from ..steps.lone_conds import LoneConds
-
-_CHUNK = 77
 
 
 class Group:
@@ -138,7 +137,7 @@ class Group:
         features = (feature.kind(picture, evaluation) for feature in evaluation.features)
         apart = finished.latent.shape if finished else "hidden"
         # A batch repeats its negatives to a common length, which stays short while each adds one chunk at most.
-        unwanted = max(0 if picture.negative is None else picture.negative.shape[1], _CHUNK)
+        unwanted = max(0 if picture.negative is None else picture.negative.shape[1], CHUNK)
         return None if mixes else (apart, picture.slot is None), picture in evaluation.guided, unwanted, *features
 
     def _batch(self, evaluation: Evaluation, pictures: list[Picture], last: bool) -> Batch:

@@ -15,11 +15,10 @@ from ...core.sharing.batches import in_groups
 from ...core.sharing.lineup import Lineup, line_up
 from ...core.sharing.routing import routing_for
 from ...core.sharing.settings import Masking
-from ...core.speed.steps import Steps
 from ..compat import refusals
+from ..compat.neighbours import check_neighbours
 from ..compat.samplers import guidance_scale, runs_negative
 from ..families.family import Family, Route
-from ..families.known import family_of
 from ..features.compiling import Compiling
 from ..features.sharing import SharedAttention
 from ..features.watching import Watching
@@ -41,7 +40,7 @@ def _masking(asked: Features, family: Family) -> Masking | None:
 
 
 def checked_lineup(asked: Features, course: Course, book: Book | None) -> Lineup:
-    family, count = family_of(course.guider.model_patcher.model, "Samecast"), len(course.latent)
+    family, count = course.family, len(course.latent)
     masking, cfg = _masking(asked, family), guidance_scale(course.guider, course.sampler)
     routing = routing_for(asked.get(SharedAttention), masking, cfg, family.route is Route.REFERENCES)
     if not (book and book.hidden):
@@ -62,7 +61,7 @@ class Run:
         guider, latent = course.guider, course.latent
         sharing = asked.get(SharedAttention)
         # Before steering, which may take minutes.
-        lineup = checked_lineup(asked, course, book)
+        lineup, family = checked_lineup(asked, course, book), course.family
         for kind, settings in asked.items():
             course = kind.steer(settings, course)
         self._course, sampler, sigmas = course, course.sampler, course.sigmas
@@ -71,11 +70,8 @@ class Run:
             limit_cached_weights(guider.model_patcher, len({own.hooks for own in lineup.pictures}))
         if book and midway:
             refusals.check_anchors(book, lineup, latent, adds_noise)
-        family, size = family_of(guider.model_patcher.model, "Samecast"), (latent.shape[-2], latent.shape[-1])
-        masking = _masking(asked, family)
-        self._setup = Setup(
-            guider, sampler, Steps(sigmas.tolist()), adds_noise, family, size, book, lineup, bool(course.fit)
-        )
+        masking, size = _masking(asked, family), (latent.shape[-2], latent.shape[-1])
+        self._setup = Setup(guider, sampler, course.steps, adds_noise, family, size, book, lineup, bool(course.fit))
 
         self._asked = [kind(settings, self._setup) for kind, settings in asked.items()] + [Compiling(None, self._setup)]
         self._asked.sort(key=lambda feature: feature.order)
@@ -105,7 +101,7 @@ class Run:
             together = whole or (not lineup.lends and len(lineup.pictures) <= max(at_once, 1))
             splits = not together or len(groups) > 1 or any(own.parts_pages for own in self._features)
             hooks = any(own.patches_layers for own in self._features)
-            refusals.check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
+            check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
 
     def _recall(self, remember: bool, may_redraw: bool) -> Recall:
         setup = self._setup
@@ -151,7 +147,7 @@ class Run:
             setup.lineup,
             sittings.regions | {page: own.regions for page, own in sittings.drawings.items() if own.regions},
             sittings.work + Work(flops=sum(own.flops for own in self._features)),
-            sittings.plain_work * (course.asked_steps or course.steps) // course.steps,
+            sittings.plain_work * (course.asked_steps or setup.steps.count) // setup.steps.count,
             notes,
             redrawn=[page for page, own in sittings.drawings.items() if own.redrawn],
             remembered=self._remembered,

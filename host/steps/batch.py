@@ -12,7 +12,7 @@ from ...core.book.pictures import Picture
 from ...core.book.rows import Role, Row
 from ...core.masks.regions import Grid, Labels, Regions
 from ...core.memory.lendings import Lenders
-from ..compat.refusals import retiled
+from ..compat.neighbours import retiled
 from .conds import Entry
 
 Options = dict[str, Any]

@@ -119,7 +119,9 @@ class Conds:
             part["control"] = self._controls[key]
         if self._book and self._book.hooks:
             hooks = hooks_for(entry, self._book.hooks, pictures[0].hooks)
-            part["hooks"] = self._groups.setdefault(tuple((own, own.hook_keyframe) for own in hooks), group_of(hooks))
+            if (alike := tuple((own, own.hook_keyframe) for own in hooks)) not in self._groups:
+                self._groups[alike] = group_of(hooks)
+            part["hooks"] = self._groups[alike]
         return part
 
     def _model_conds(self, entry: Entry, branch: str, pictures: Sequence[Picture], level: float) -> dict[str, Any]:
@@ -129,23 +131,23 @@ class Conds:
                 first, *rest = (type(value)(self._row_of(entry, name, branch, own, level)) for own in pictures)
                 conds[name] = type(value)(first.concat(rest))
             elif name == "ref_latents":
-                conds[name] = type(value)(
-                    [own[rows_among(len(own), pictures, self._book) or [0]] for own in value.cond]
-                )
+                conds[name] = type(value)([self._rows_in(own, pictures) for own in value.cond])
         return conds
+
+    def _rows_in(self, batch: Tensor, pictures: Sequence[Picture]) -> Tensor:
+        """Those with no row of their own take the first."""
+        return batch[rows_among(len(batch), pictures, self._book) or [0]]
 
     def _row_of(self, entry: Entry, name: str, branch: str, picture: Picture, level: float) -> Any:
         row = self._given_row(entry, name, branch, picture, level)
-        if (name, branch) == ("c_crossattn", NEGATIVE) and picture.negative is not None:
-            return torch.cat([row, picture.negative.to(row)], 1)
-        return row
+        return with_negative(row, branch, picture) if name == "c_crossattn" else row
 
     def _given_row(self, entry: Entry, name: str, branch: str, picture: Picture, level: float) -> Any:
         if (own := self._own.get(picture)) and (branch == POSITIVE or name == "c_concat"):
             return next((one for one in own if is_active(one, level)), own[0])["model_conds"][name].cond
         tensor, book = entry["model_conds"][name].cond, self._book_of(entry)
         if not book or name not in ("c_crossattn", "y") or len(tensor) != len(book.prompts):
-            return tensor[(rows_among(len(tensor), [picture], self._book) or [0])[0]][None]
+            return self._rows_in(tensor, [picture])
         if name == "y":
             return tensor[book.rows[(picture.page or 0) % len(tensor)]][None]
         return prompt_of(picture, tensor, book)
@@ -176,6 +178,13 @@ def prompt_of(picture: Picture, prompts: Tensor, book: Book) -> Tensor:
     page = (picture.page or 0) % len(prompts)
     length = book.prompts[page].length if prompts.shape[1] == book.stored_length else None
     return prompts[book.rows[page], :length][None]
+
+
+def with_negative(prompt: Tensor, branch: str, picture: Picture) -> Tensor:
+    """In the negative branch, a page's own words follow the sampler's."""
+    if branch != NEGATIVE or picture.negative is None:
+        return prompt
+    return torch.cat([prompt, picture.negative.to(prompt)], 1)
 
 
 def is_active(entry: Entry, sigma: float) -> bool:

@@ -9,6 +9,9 @@ from typing import Any
 
 from torch import Tensor
 
+from ...core.speed.steps import Steps
+from ..families.family import Family
+from ..families.known import family_of
 from ..families.noise import noise_of
 
 
@@ -26,9 +29,13 @@ class Course:
     asked_steps: int | None = None
     fit: str = ""
 
-    @property
-    def steps(self) -> int:
-        return max(len(self.sigmas) - 1, 1)
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.guider.model_patcher.model, "Samecast")
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps(self.sigmas.tolist())
 
     @property
     def masked(self) -> bool:

@@ -50,8 +50,8 @@ class Setup:
 
     @property
     def pages_alone(self) -> bool:
-        """Whether each page has prompts that no other's can share a batch with."""
-        return not self.family.batches_prompts and bool(self.book or self.lineup.routing)
+        """Only on a UNet can prompts of any length share a batch."""
+        return self.family.route is not Route.ATTENTION and bool(self.book or self.lineup.routing)
 
     def sigma_at(self, percent: float) -> float:
         return float(self.guider.model_patcher.get_model_object("model_sampling").percent_to_sigma(percent))

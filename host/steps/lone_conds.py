@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import comfy.samplers
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ...core.book.pictures import Picture
-from ...core.book.rows import NEGATIVE
 from ...core.errors import SamecastError
 from ..prompts import BOOK
-from .conds import Conds, Entry, prompt_of, rows_among
+from .conds import Conds, Entry, prompt_of, with_negative
 from .feature import Setup
 
 _BY_ROW = ("cross_attn", "pooled_output", "attention_mask")
@@ -47,15 +45,15 @@ class LoneConds(Conds):
     def _values(self, entry: Entry, branch: str, page: Picture) -> Entry:
         values, story = {**entry, "model_conds": {}}, entry.get(BOOK)
         for name in (own for own in _BY_ROW if entry.get(own) is not None):
-            rows = [story.rows[page.page]] if story else rows_among(len(entry[name]), [page], self._book)
-            values[name] = entry[name][(rows or [0])[0] % len(entry[name])][None]
+            own = entry[name]
+            values[name] = own[story.rows[page.page] % len(own)][None] if story else self._rows_in(own, [page])
         if story:
             values |= {"cross_attn": prompt_of(page, entry["cross_attn"], story), **story.extras.get(page.page, {})}
-        if branch == NEGATIVE and page.negative is not None:
-            values["cross_attn"] = torch.cat([values["cross_attn"], page.negative.to(values["cross_attn"])], 1)
-            if values.get("attention_mask") is not None:
-                values["attention_mask"] = F.pad(values["attention_mask"], (0, page.negative.shape[1]), value=1)
-        given = [own[rows_among(len(own), [page], self._book) or [0]] for own in entry.get("reference_latents", ())]
+        if (prompt := values.get("cross_attn")) is not None:
+            values["cross_attn"] = with_negative(prompt, branch, page)
+            if (mask := values.get("attention_mask")) is not None:
+                values["attention_mask"] = F.pad(mask, (0, values["cross_attn"].shape[1] - prompt.shape[1]), value=1)
+        given = [self._rows_in(own, [page]) for own in entry.get("reference_latents", ())]
         if references := [*given, *self._references.get(page, ())]:
             values["reference_latents"] = references
         return values

@@ -14,6 +14,7 @@ from samecast.dev.random_models import random_model
 from samecast.dev.transformers import random_clip
 from samecast.host import seams
 from samecast.host.compat.samplers import is_cfg_pp
+from samecast.host.prompts import book_of
 from samecast.miniature import measures
 from samecast.miniature.model import FLOW
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch, run_node, write
@@ -22,7 +23,6 @@ from samecast.tests.support import (
     NEUTRAL,
     assert_differs,
     assert_equal,
-    book_of,
     forgetting,
     ksampler,
     pick,

@@ -8,9 +8,10 @@ import torch
 from samecast.core.errors import SamecastError
 from samecast.core.story.cast import add_character
 from samecast.core.story.story import parse_story
+from samecast.host.prompts import book_of
 from samecast.host.tokens import Locator
 from samecast.miniature.studio import cast_of, miniature, run_node, write
-from samecast.tests.support import book_of, refused, stock
+from samecast.tests.support import refused, stock
 
 pytestmark = pytest.mark.main_path
 

@@ -6,6 +6,7 @@ import torch
 from samecast.core.output.pins import pins_of, remove_pins, takes_of, write_pins, write_takes
 from samecast.core.output.report import write_report
 from samecast.core.story.story import parse_story
+from samecast.host.prompts import book_of
 from samecast.host.sampling.ksampler import sample
 from samecast.miniature.studio import SAMPLING, SHARING, cast_of, encode, miniature, patch, run_node
 from samecast.miniature.untrained import random_controlnet
@@ -13,7 +14,6 @@ from samecast.tests.support import (
     LINES,
     assert_differs,
     assert_equal,
-    book_of,
     each_page_alone,
     ksampler,
     pick,

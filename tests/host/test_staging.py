@@ -9,6 +9,7 @@ import torch
 from samecast.benchmarks import staging
 from samecast.benchmarks.trials import Trial
 from samecast.dev.random_models import lora_for
+from samecast.host.prompts import book_of
 from samecast.miniature import measures, pictures
 from samecast.miniature.latents import to_latent
 from samecast.miniature.studio import SHARING, Several, cast_of, draw, encode, miniature, patch, run_node, write
@@ -18,7 +19,6 @@ from samecast.tests.support import (
     NEUTRAL,
     assert_differs,
     assert_equal,
-    book_of,
     each_page_alone,
     forgetting,
     ksampler,

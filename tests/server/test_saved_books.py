@@ -177,3 +177,16 @@ def test_a_cleared_queue_is_noticed_and_a_stopped_book_goes_on(client, tmp_path,
     folder = draw_book(Exported(prompt), [client], tmp_path)
     assert capsys.readouterr().out == "Saved pages 9 and 10\n"
     assert sorted(path.name for path in folder.iterdir()) == [f"page-{number:03}.png" for number in range(1, 11)]
+
+
+def test_a_book_of_mixed_sizes_is_shared_out_and_each_page_gets_its_own_picture(client, tmp_path):
+    workflow = on_miniature(client, "story")
+    pages = "Pip waves [size 128x64]\nPip runs\nPip climbs [size 64x128]\nPip naps"
+    workflow.set("SamecastStoryPrompts", width=64, height=64, pages=pages)
+    workflow.set("SamecastSavePages", book="mixed")
+    workflow.set(SAMPLER, steps=2)
+    shared_out = pixels(draw_book(Exported(workflow.prompt()), [client], tmp_path))
+    client.run(workflow.prompt())
+    assert [own.shape[:2] for own in shared_out] == [(64, 128), (64, 64), (128, 64), (64, 64)]
+    for own, whole in zip(shared_out, pixels(client.output / "mixed"), strict=True):
+        assert np.abs(np.int16(own) - whole).max() <= 1

@@ -14,9 +14,10 @@ from samecast.core.speed.freqts.schedule import parse_schedule
 from samecast.dev.paths import ROOT
 from samecast.dev.publish_workflows import on_miniature
 from samecast.dev.workflow import Workflow
+from samecast.host.prompts import book_of
 from samecast.miniature import measures
 from samecast.miniature.studio import SHARING, cast_of, draw, patch
-from samecast.tests.support import book_of, drawn_cat, pick, referenced, story
+from samecast.tests.support import drawn_cat, pick, referenced, story
 
 STORED = Path(__file__).with_name("0.1.0")
 INPUTS = json.loads((STORED / "inputs.json").read_bytes())
