@@ -48,7 +48,7 @@ def pins_of(result: Result) -> list[Pin]:
         return []
     story, anchors = result.book.story, result.lineup.anchors
     candidates = story.candidates
-    order = {index: place for place, index in enumerate(running_order(candidates, anchors))}
+    order = {index: place for place, index in enumerate(running_order(candidates, anchors, result.book.portraits))}
     return [
         Pin(page.text, page.repeat, str(page.seed(result.seed)), anchored_by(at, candidates[at], anchors), order[at])
         for at, page in enumerate(story.pages[: story.count])

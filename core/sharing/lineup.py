@@ -117,7 +117,7 @@ def line_up(
     everybody = {name for page in pages for name in page.subjects}
     showing = {name: [own for own in pages[: len(own_pages)] if name in own.subjects] for name in everybody}
     views = [view for own in references.values() for view in own]
-    order = [index for index in running_order(candidates, anchors) if candidates[index].looks or index < len(own_pages)]
+    order = [n for n in running_order(candidates, anchors, references) if candidates[n].looks or n < len(own_pages)]
     ordered = list(dict.fromkeys([*views, *(pages[index] for index in order), *shown]))
 
     looks: dict[Picture, dict[Trait, Look]] = {}

@@ -50,14 +50,14 @@ def choose_anchors(pages: Sequence[Candidate], count: int, referenced: Collectio
         # A cover that joined the usual pages' anchors would change them all.
         alike = {look: [n for n in own if pages[n].sized == pages[own[0]].sized] for look, own in showing.items()}
         chosen = {look: tagged.get(look, own[:count]) for look, own in alike.items()}
-        places = {index: place for place, index in enumerate(running_order(pages, chosen))}
+        places = {index: place for place, index in enumerate(running_order(pages, chosen, referenced))}
         return {look: sorted(own, key=places.__getitem__) for look, own in chosen.items()}
 
     try:
         anchors = first_in(ranked(pages))
     except SamecastError:
         # The best page for one character reads a tagged page that shows it too, so that page must lend it as well.
-        anchors = first_in(running_order(pages, tagged))
+        anchors = first_in(running_order(pages, tagged, referenced))
     _refuse_unanchored(pages, {*anchors, *referenced})
     return anchors
 
@@ -76,7 +76,9 @@ def anchored_by(index: int, page: Candidate, anchors: Mapping[str, Collection[in
     return tuple(name for name, look in page.looks.items() if index in anchors.get(look, ()))
 
 
-def running_order(pages: Sequence[Candidate], anchors: Mapping[str, Collection[int]]) -> list[int]:
+def running_order(
+    pages: Sequence[Candidate], anchors: Mapping[str, Collection[int]], referenced: Collection[str]
+) -> list[int]:
     """Page indices, each after the anchors that it reads. Tags play no part, so pinning the anchors changes nothing."""
     best = ranked(pages)
     ranks = {index: rank for rank, index in enumerate(best)}
@@ -95,7 +97,8 @@ def running_order(pages: Sequence[Candidate], anchors: Mapping[str, Collection[i
     reads = [(page, name, source) for page in lending for name in pages[page].looks for source in lenders[name]]
     for page, name, source in reads:
         own = anchors.get(pages[page].looks[name])
-        if page in lenders[name] or (own and source not in own):
+        # A page whose look has no anchors takes the body from the reference or, failing that, from any other look.
+        if page in lenders[name] or (source not in own if own else name in referenced):
             continue
         if page in waits[source]:
             raise SamecastError(

@@ -26,6 +26,10 @@ PRONOUNS = {
 _COUNT = r"\d\+?_?(?=(?:girl|boy|other|(?:wo)?m[ae]n|(?:fe)?male)s?\b)"
 # Where `a cosy attic with a round window` goes on from what it is.
 _GOES_ON = re.compile(rf"[,;:]| (?:{'|'.join(sorted(english.LINKS))}|of|full of)\b", re.IGNORECASE)
+_TRAILS = re.compile(
+    r"(?!building|clearing|landing|crossing|dwelling|\w*(?:bed|shed|spring)$)\w{3,}(?:ed|ing|ly)"
+    r"|made|built|lit|set|hidden|overgrown|full|high|far|next|close"
+)
 
 
 @dataclass(frozen=True)
@@ -99,9 +103,20 @@ def add_place(cast: Cast, name: str, description: str, reference: Tensor | None 
     name = _read_name("Place", name, cast)
     description = _read_description(f"Place {name}", description, "a cosy attic with a round window")
     _check_reference(f"Place {name}", reference, None)
-    head = found.start() if (found := _GOES_ON.search(description)) else len(description)
-    noun = [(0, len(description)), *(own.span() for own in re.finditer(r"[^\W\d]+", description[:head]))][-1]
+    noun = _noun_of(description)
     return (*cast, Character(name, description, description[slice(*noun)], (noun,), reference, is_place=True))
+
+
+def _noun_of(place: str) -> Span:
+    """The last word before the description goes on, but for such as `made` in `a school made of brick`."""
+    head = place[: found.start()] if (found := _GOES_ON.search(place)) else place
+    words = {own.span(): own[0].casefold() for own in re.finditer(r"[^\W\d]+", head)}
+    nouns = [
+        span
+        for span, word in words.items()
+        if not (word in english.ARTICLES | english.NOUNLIKE or english.is_adjective(word) or _TRAILS.fullmatch(word))
+    ]
+    return (nouns or [*words] or [(0, len(place))])[-1]
 
 
 def _read_name(node: str, name: str, cast: Cast) -> str:

@@ -10,6 +10,9 @@ from .others import CLOTHES
 _NOTHING = re.compile("(?:nothing|none|no (?:clothes|clothing|outfit))(?: at all)?", re.IGNORECASE)
 _WORN = re.compile(r"(?:wear(?:s|ing)|dressed in|in|with) ", re.IGNORECASE)
 _CLOTHES = re.compile(rf"\b{CLOTHES}\b", re.IGNORECASE)
+_DRESSING = re.compile(
+    rf",? (?:(?:is )?(?:wear(?:s|ing)|dressed in)\b|(?:in|puts on) (?:[\w-]+ ){{0,3}}{CLOTHES}\b)", re.IGNORECASE
+)
 
 
 def read_outfit(text: str) -> str:
@@ -23,6 +26,11 @@ def outfit_key(outfit: str) -> str:
     """`a yellow raincoat` is `his Yellow Raincoat`."""
     words = re.findall(r"[^\W_]+", re.sub(r":[\d.]+", "", outfit).casefold())
     return " ".join(own for own in words if own not in english.DETERMINERS and own != "and") or "nothing"
+
+
+def dresses(after: str) -> bool:
+    """Whether the words after a name say what it wears."""
+    return bool(_DRESSING.match(after))
 
 
 def clothes_in(description: str) -> str | None:

@@ -13,12 +13,12 @@ from .framing import shows_whole
 from .lines import Line
 from .marks import marked, marked_in
 from .names import Mention, Names, shared_piece
-from .outfits import clothes_in, outfit_key
+from .outfits import clothes_in, dresses, outfit_key
 from .phrasing import with_company, write_prompt
-from .places import doubts_about_places, is_joined, leads_to_a_thing, may_be_a_plain_word, with_owning_places
+from .places import Meant, doubts_about_places, hint_of, meant_by, with_places_fitted
 from .pronouns import Reading
 from .tags import Tags, split_tags
-from .text import Span, listed, nearest
+from .text import listed, nearest
 from .wording import Wording
 
 # `7 Pip runs` is shot 7.
@@ -128,7 +128,7 @@ class Draft:
         reading = Reading(cast, marked(cast, self.text, mentions), tags.present, tags.absent)
         if not tags.nobody:
             reading.resolve()
-        text = with_company(cast, with_owning_places(cast, reading.text), tags.present)
+        text = with_company(cast, with_places_fitted(cast, reading.text), tags.present)
         self._doubts += doubts_about_places(cast, text)
         shown = [character.name for character in marked_in(cast, text)]
         questions = [*self._slips(shown, mentions), *reading.questions]
@@ -137,6 +137,7 @@ class Draft:
             return None
         wording, doubts = write_prompt(cast, style, text, tags)
         outfits = dict(self._changes_of_clothes())
+        self._doubts += [*self._places_passed_over(shown), *self._dressed_twice(mentions)]
         whole = shows_whole(text) and not tags.close
         doubts = [*self._doubts, *reading.doubts, *doubts]
         return Page(number, self.line, self.text, wording, tags, repeat, tuple(doubts), whole, outfits)
@@ -150,6 +151,18 @@ class Draft:
             if (key := outfit_key(self._tags.outfits[own.name])) != outfit_key(own.outfit):
                 yield own.name, key
 
+    def _places_passed_over(self, shown: Collection[str]) -> Iterator[str]:
+        places = [own for own in self._names.cast if own.is_place and own.name not in self._tags.absent]
+        for own in places if not any(own.name in shown for own in places) else ():
+            if typed := hint_of(own, self.text):
+                yield f"'{typed}' is not read as {own.name}. If the page is there, add [with {own.name}]."
+
+    def _dressed_twice(self, mentions: Sequence[Mention]) -> Iterator[str]:
+        tagged = {*self._tags.outfits, *self._tags.close}
+        for own in dict.fromkeys(own.characters[0] for own in mentions if dresses(self.text[own.span[1] :])):
+            if own.outfit and own.name not in tagged:
+                yield f"{own.name} still wears {own.outfit} too. To change clothes, write [{own.name} wears ...]."
+
     def _mentions(self, capitalised_in_story: Collection[str]) -> Iterator[Mention]:
         """Leaves out whoever is absent, and each lower-case name that is a plain word, as `rose` is beside `Rose`."""
         tags, here, asked = self._tags, self.capitalised, set[str]()
@@ -161,37 +174,35 @@ class Draft:
             name, typed, is_place = characters[0].name, self.text[slice(*mention.span)], characters[0].is_place
             if mention.lower_case and (name in here or (name in tags.present and not is_place)):
                 continue
-            if mention.lower_case and is_place and not self._means_the_place(name, mention.span):
+            meant = self._meant_by(mention, name) if is_place and not mention.unsure else Meant.PERHAPS
+            if meant is Meant.PLAIN_WORD:
                 continue
             if mention.unsure and name not in tags.present:
                 doubt = f"'{typed}' is not read as {name}. If it is, write the whole name or add [with {name}]."
-                self._doubts += [doubt] * (name not in here and doubt not in self._doubts)
+                self._doubts += [doubt] * (not is_place and name not in here and doubt not in self._doubts)
                 continue
             if len(characters) > 1 and typed not in asked:
                 self.complaints.append(shared_piece(self.text, mention))
             elif (
                 mention.lower_case
+                and meant is Meant.PERHAPS
                 and name in capitalised_in_story
                 and name not in {*tags.positions, *tags.present, *asked}
             ):
+                kind = characters[0].node.lower()
                 self.complaints.append(
-                    f"says '{typed}', which could be the character or a plain word, so write {typed[0].upper()}"
-                    f"{typed[1:]} for the character, or add [no {name}]."
+                    f"says '{typed}', which could be the {kind} or a plain word, so write {typed[0].upper()}"
+                    f"{typed[1:]} for the {kind}, or add [no {name}]."
                 )
             asked |= {name, typed} if mention.lower_case else {typed}
             yield Mention((characters[0],), mention.span, mention.lower_case, mention.several)
 
-    def _means_the_place(self, name: str, span: Span) -> bool:
-        """Of its name in lower case, which may only say what kind of thing is meant."""
-        end = next((own.span[0] for own in self._found if own.span[0] > span[0]), len(self.text))
-        before, typed, after = self.text[: span[0]], self.text[slice(*span)], self.text[span[1] : end]
-        plain = leads_to_a_thing(after) or is_joined(before, after)
-        if name not in self._tags.present:
-            if plain:
-                self._doubts.append(f"'{typed}' is not read as {name}. If the page is there, add [with {name}].")
-            elif may_be_a_plain_word(before, after):
-                self._doubts.append(f"'{typed}' is read as {name}. If the page is not there, add [no {name}].")
-        return not plain
+    def _meant_by(self, place: Mention, name: str) -> Meant:
+        until = next((own.span[0] for own in self._found if own.span > place.span), len(self.text))
+        meant, typed = meant_by(self.text, place.span, until), self.text[slice(*place.span)]
+        if meant is Meant.PERHAPS and name not in self._tags.present:
+            self._doubts.append(f"'{typed}' is read as {name}. If the page is not there, add [no {name}].")
+        return meant
 
     def _slips(self, shown: Collection[str], mentions: Collection[Mention]) -> Iterator[str]:
         """A word in lower case is more likely plain, so it stops only a line that names nobody."""

@@ -14,7 +14,7 @@ _THIRDS = ("left", "centre", "center", "middle", "right")
 _HOLDS_A_KEYWORD = re.compile(
     rf"\b(?:seed|anchor|caption|nobody)\b|^(?:no|with|nc)\b|\b(?:{'|'.join(_THIRDS)})$", re.IGNORECASE
 )
-_NAMELESS = re.compile(r"(?:(?:s?he|they|it) )?wears? .*|close", re.IGNORECASE)
+_NAMELESS = re.compile(r"(?:(?:s?he|they|it|both|all|every(?:one|body)) ){0,2}wear(?:s|ing)? .*|close", re.IGNORECASE)
 # High enough that [action shot] and [body] stay prompt text.
 _TYPO = 0.82
 

@@ -181,13 +181,20 @@ class _Reader:
         self.complaints += foreign_syntax(text)
         if not (text := text.strip(" ,")):
             self.complaints.append("has [negative] with no words, so add what must not be drawn.")
-        for mention in self.names.find(text)[:1]:
-            if not mention.lower_case and not mention.unsure:
-                self.complaints.append(
-                    f"has {mention.name} in its [negative], and the model knows no names, so give that tag its own "
-                    "brackets, and describe what must not be drawn."
-                )
+        if name := self._name_in(text):
+            self.complaints.append(
+                f"has {name} in its [negative], and the model knows no names, so give that tag its own brackets, and "
+                "describe what must not be drawn."
+            )
         self.tags.negative = ", ".join(filter(None, [self.tags.negative, text]))
+
+    def _name_in(self, words: str) -> str | None:
+        """Among a tag's own words. A place's is a plain word in `School uniform`, and in capitals."""
+        for own in self.names.find(words):
+            is_plain = own.characters[0].is_place and (words.isupper() or re.match(r" \w", words[own.span[1] :]))
+            if not (own.lower_case or own.unsure or is_plain):
+                return own.name
+        return None
 
     def _places_in(self, inside: str) -> list[str]:
         named = self.names.called(_WITHIN.sub("", inside))
@@ -220,11 +227,7 @@ class _Reader:
             return False
         outfit = read_outfit(worn[2])
         self.complaints += foreign_syntax(outfit)
-        if (
-            not worn[2].strip(' .,"')
-            or _NO_CLOTHES.search(outfit)
-            or any(not (own.lower_case or own.unsure) for own in self.names.find(outfit))
-        ):
+        if not worn[2].strip(' .,"') or _NO_CLOTHES.search(outfit) or self._name_in(outfit):
             self.complaints.append(
                 f"needs just the clothes after 'wears', so write [{named[0]} wears a yellow raincoat], and give any "
                 "other tag its own brackets."

@@ -90,7 +90,7 @@ def chosen_unless_circular(pages, count):
 @given(PAGES, st.integers(1, 3))
 def test_anchors_run_before_their_readers(pages, count):
     chosen = chosen_unless_circular(pages, count)
-    order = running_order(pages, chosen)
+    order = running_order(pages, chosen, ())
     assert sorted(order) == list(range(len(pages)))
     for name, own in chosen.items():
         assert [page for page in order if name in pages[page].names][: len(own)] == own

@@ -1,14 +1,16 @@
 """Outfits, close-ups, places, sizes, negatives and positions: how they are read, and whom each page then reads."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from samecast.core import limits
-from samecast.core.book.book import Book, Prompt
+from samecast.core.book.book import Book, Portrait, Prompt
 from samecast.core.book.zones import free_positions, inside_zones, zones_of
 from samecast.core.errors import SamecastError
 from samecast.core.masks.regions import BACKGROUND, clothes_label
@@ -26,6 +28,8 @@ CAST = add_character(CAST, "Bo", "a tall bear", "bear", hooks=["bear LoRA"])
 CAST = add_place(CAST, "Attic", "a cosy attic with a round window")
 CAST = add_place(CAST, "Wood", "a dark wood")
 CAST = add_place(CAST, "Bo's Cave", "a deep cave")
+CAST = add_place(CAST, "Home", "a cottage built of stone")
+CAST = add_place(CAST, "School", "a small school painted red")
 for name, kind in {"Al": "owl", "Ed": "hare", "Jo": "mole"}.items():
     CAST = add_character(CAST, name, f"an old {kind}", kind)
 
@@ -34,9 +38,11 @@ def page(line):
     return parse_story(CAST, "", line).pages[0]
 
 
-def lineup_of(*lines, masks=True):
-    story = parse_story(CAST, "", "\n".join(lines))
-    book = Book(story, (Prompt(77, ()),) * len(story.pages), 77, {}, tuple(range(story.count)))
+def lineup_of(*lines, masks=True, referenced=()):
+    cast = tuple(replace(own, reference=torch.ones(1, 4, 8, 8)) if own.name in referenced else own for own in CAST)
+    story, prompt = parse_story(cast, "", "\n".join(lines)), Prompt(77, ())
+    portraits = dict.fromkeys(referenced, Portrait(prompt, None))
+    book = Book(story, (prompt,) * len(story.pages), 77, portraits, tuple(range(story.count)))
     masking = Masking() if masks else None
     return line_up(book, story.count, 0, routing_for(Sharing(), masking, 5.0), masking)
 
@@ -80,6 +86,14 @@ def reads(*lines, masks=True):
         ("Bo finds the wood empty", "a tall bear finds the dark wood empty"),
         ("Bo and Al in the Wood play tag", "a tall bear and an old owl in the dark wood play tag"),
         ("Bo and Al in the Wood light a fire", "a tall bear and an old owl in the dark wood light a fire"),
+        ("Bo opens the school gate", "a tall bear opens the small school painted red, the school's gate"),
+        ("Bo opens the Home gate", "a tall bear opens the cottage built of stone, the cottage's gate"),
+        ("Bo is home", "a tall bear is at a cottage built of stone"),
+        ("BO IS WALKING HOME", "a tall bear IS WALKING to a cottage built of stone"),
+        ("Bo hurries back Home", "a tall bear hurries back to a cottage built of stone"),
+        ("Back home, Bo naps", "Back at a cottage built of stone, a tall bear naps"),
+        ("Bo leaves Home", "a tall bear leaves a cottage built of stone"),
+        ("BO [BO WEARS SCHOOL UNIFORM] [NEGATIVE SCHOOL]", "a tall bear wearing SCHOOL UNIFORM"),
         ("Al holds Bo's paw", "an old owl holds a tall bear, the bear's paw"),
         ("Pip [Pip wears nothing at all]", "a small fox"),
     ],
@@ -96,6 +110,16 @@ def test_what_the_model_reads(line, prompt):
         ("Bo chops wood", "Wood", "add [no Wood]"),
         ("Bo lights the wood-burning stove", None, "add [with Wood]"),
         ("Bo lights the wood stove", None, "add [with Wood]"),
+        ("Bo packs his school bag", None, "add [with School]"),
+        ("School books lie around Bo", None, "add [with School]"),
+        ("Bo eats home-made jam", None, "add [with Home]"),
+        ("Bo sees a school of fish", "School", "add [no School]"),
+        ("After school Bo naps", "School", "add [no School]"),
+        ("Bo loses his school crayons", "School", "add [no School]"),
+        ("Bo takes Al home", "Home", "a word such as 'to'"),
+        ("Bo packs his school bag at school", "School", None),
+        ("Bo in the wood\u2014the sun sets", "Wood", None),
+        ("Bo goes home", "Home", None),
         ("Bo in the Attic asleep", "Attic", None),
         ("Bo finds the attic empty", "Attic", None),
         ("Bo in the Attic sings", "Attic", None),
@@ -107,6 +131,26 @@ def test_a_word_after_a_place_is_doubted_only_where_it_could_change_the_page(lin
     read = page(line)
     assert read.place == place
     assert [doubt in own for own in read.doubts] == [True] * bool(doubt)
+    assert page(line.upper()).place == place
+
+
+@pytest.mark.parametrize("line", ["Al naps in Bo's warm cave", "Bo naps in his cave"])
+def test_a_piece_of_a_places_name_is_doubted(line):
+    assert ["add [with Bo's Cave]" in own for own in page(line).doubts] == [True]
+    assert not page(f"{line} [no Bo's Cave]").doubts
+
+
+def test_a_place_in_lower_case_is_asked_about_only_where_it_may_be_a_plain_word():
+    assert page("Bo naps in the wood\nBo leaves the Wood").place == "Wood"
+    with refused("line 1", "could be the place or a plain word"):
+        page("Bo chops wood\nBo leaves the Wood")
+
+
+def test_clothes_outside_a_tag_are_doubted_where_the_usual_ones_stay_on():
+    for line in ("Pip wearing a raincoat jumps", "Pip, in his red boots, jumps"):
+        assert ["[Pip wears ...]" in own for own in page(line).doubts] == [True]
+    for line in ("Bo wearing a raincoat jumps", "Pip in a boat", "Pip in his boots [Pip wears boots]"):
+        assert not page(line).doubts
 
 
 def test_outfits_and_negatives_share_brackets_with_other_tags():
@@ -122,6 +166,9 @@ def test_outfits_and_negatives_share_brackets_with_other_tags():
         ("Pip [Pip wears a hat, close]", ["its own brackets"]),
         ("Pip [Pip wears no hat]", ["just the clothes"]),
         ("Pip [she wears a hat]", ["say who"]),
+        ("Pip [wearing a hat]", ["say who"]),
+        ("Pip and Bo [both wear hats]", ["say who"]),
+        ("Pip [Pip wears a hat in the Attic]", ["just the clothes"]),
         ("Pip [Attic upstairs]", ["[with Attic]"]),
         ("Bo [negative space]", ["[negative: ...]"]),
         ("Pip [Pip wears a hat] [Pip wears a cape]", ["dresses Pip twice"]),
@@ -165,6 +212,12 @@ def test_without_masks_only_an_outfits_first_page_sees_the_old_clothes():
 def test_a_cover_or_a_new_outfit_moves_no_other_page(added):
     lines = ["Pip and Al run", "Pip and Bo walk away, from behind"]
     assert reads(*lines, added)[:2] == reads(*lines)
+
+
+def test_a_page_that_reads_a_reference_waits_for_no_outfits_anchor():
+    lineup = lineup_of("Pip in the Wood", "Pip in the Wood [Pip wears a hat]", "Pip in the Wood", referenced=["Pip"])
+    first, second, _ = ([own.label for own in lineup.sources_in_order(page)] for page in lineup.shown)
+    assert (first, second) == (["Pip's reference 1"], ["Pip's reference 1", "Page 1", "Page 3"])
 
 
 def test_a_close_up_is_no_anchor_unless_it_is_tagged():
@@ -230,16 +283,27 @@ TAGS = st.sampled_from(
 )
 
 
-@given(st.lists(st.tuples(WHO, TAGS, TAGS), min_size=1, max_size=8), st.integers(1, 4))
-def test_whatever_the_staging_all_but_one_page_of_each_character_reads_a_look_that_ran_before_it(lines, most):
+@given(
+    st.lists(st.tuples(WHO, TAGS, TAGS), min_size=1, max_size=8),
+    st.integers(1, 4),
+    st.sets(st.sampled_from(["Pip", "Bo", "Attic"])),
+)
+def test_whatever_the_staging_all_but_one_page_of_each_character_reads_a_look_that_ran_before_it(
+    lines, most, referenced
+):
     try:
-        lineup = lineup_of(*(f"{who} {one.format(who)} {other.format(who)}" for who, one, other in lines))
+        lineup = lineup_of(
+            *(f"{who} {one.format(who)} {other.format(who)}" for who, one, other in lines),
+            referenced=sorted(referenced),
+        )
     except SamecastError as error:
         assert "twice" in str(error) or "only in close-ups" in str(error)
         return
     for name in {name for own in lineup.shown for name in own.subjects}:
         showing = [own for own in lineup.shown if name in own.subjects]
-        assert sum(name not in [trait.name for trait in lineup.looks[own]] for own in showing) == 1
+        assert sum(name not in [trait.name for trait in lineup.looks[own]] for own in showing) == (
+            name not in referenced
+        )
     batches = in_batches(lineup, lineup.pictures, most, lambda _: None, apart=False)
     turn = {own: index for index, batch in enumerate(batches) for own in batch}
     assert all(turn[source] <= turn[own] for own in lineup.pictures for source in lineup.sources(own))
