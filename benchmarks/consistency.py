@@ -68,7 +68,7 @@ def score(drawn: Drawing, trial: Trial) -> Scores:
     shown = [(seen, scene) for seen, scene in pages if seen]
     colours, patterns = np.reshape([seen.colour for seen, _ in shown], (-1, 3)), [seen.pattern for seen, _ in shown]
     spreads = {
-        "Colour": float(torch.pdist(torch.from_numpy(colours)).mean()),
+        "Colour": measures.spread(torch.from_numpy(colours)),
         "Pattern": float(np.mean([first != second for first, second in itertools.combinations(patterns, 2)])),
         "Sky": measures.sky(latents),
         "Layout": measures.layout(latents),

@@ -17,7 +17,7 @@ from ..miniature import measures
 from ..miniature.latents import SCALE, to_picture
 from ..miniature.pictures import OUTFITS, SIZE, Plane
 from ..miniature.reading import Seen, read_one
-from ..miniature.studio import SHARING, Patches, cast_of, draw_parts, encode, patch, run_node, write
+from ..miniature.studio import SHARING, Patches, cast_of, draw_parts, patch, run_node, write
 from .harness import resumably, sheet_of, table
 from .trials import DISTINCT, Trial, heading, parse
 
@@ -40,18 +40,12 @@ def _pages(latents: Iterable[Tensor]) -> list[Plane]:
     return [own.numpy() for own in latents]
 
 
-def _spread(colours: Sequence[Plane]) -> float:
-    pairs = [np.linalg.norm(first - second) for first, second in itertools.combinations(colours, 2)]
-    return float(np.mean(pairs)) if pairs else np.nan
-
-
 def _of_one_character(seen: Sequence[Seen]) -> Scores:
     colours, patterns = [own.colour for own in seen], [own.pattern for own in seen]
     strays = np.linalg.norm(colours - np.median(colours, 0), axis=1)
     counts = {"Present": len(seen), "Same colour": int((strays < DISTINCT).sum())}
-    return Scores(
-        [], {"Colour": _spread(colours)}, counts | {"Same pattern": max(Counter(patterns).values())}, [*strays]
-    )
+    spreads = {"Colour": measures.spread(torch.from_numpy(np.stack(colours)))}
+    return Scores([], spreads, counts | {"Same pattern": max(Counter(patterns).values())}, [*strays])
 
 
 def outfits(trial: Trial, patches: Patches, tagged: bool = True) -> Scores:
@@ -85,10 +79,8 @@ def places(trial: Trial, patches: Patches, named: bool = True) -> Scores:
 
 
 def _two_sizes(trial: Trial, patches: Patches, cast: Cast, lines: Sequence[str]) -> list[Tensor]:
-    inputs = {**trial.sampling, "seed": trial.seed, "cutoff_percent": 1.0, "negative": encode("", trial.clip)}
-    return [
-        own.latents.cpu() for own in draw_parts(patch(patches, trial.model), *write(cast, lines, trial.clip), **inputs)
-    ]
+    parts = draw_parts(patch(patches, trial.model), *write(cast, lines, trial.clip), **trial.inputs())
+    return [own.latents.cpu() for own in parts]
 
 
 def _bodies(latents: Tensor, within: Tensor | None = None) -> Tensor:

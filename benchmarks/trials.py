@@ -66,9 +66,12 @@ class Trial:
     def clip(self) -> Any:
         return miniature(MINIATURES[self.miniature])[1]
 
+    def inputs(self, cutoff_percent: float = 1.0) -> dict[str, Any]:
+        """The sampler's."""
+        return {**self.sampling, "seed": self.seed, "cutoff_percent": cutoff_percent, "negative": encode("", self.clip)}
+
     def draw(self, model: Any, cast: Cast, lines: Sequence[str], cutoff_percent: float = 1.0) -> Drawing:
-        inputs = {**self.sampling, "seed": self.seed, "cutoff_percent": cutoff_percent}
-        return draw(model, *write(cast, lines, self.clip), negative=encode("", self.clip), **inputs)
+        return draw(model, *write(cast, lines, self.clip), **self.inputs(cutoff_percent))
 
 
 def options_for(command: str, description: str | None, stories: int) -> argparse.ArgumentParser:

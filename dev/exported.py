@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,10 +37,7 @@ class Exported:
 
     def by_size(self, numbers: Iterable[int]) -> list[list[int]]:
         """A server hands back the pages of one size in their order."""
-        parts = defaultdict(list)
-        for number in numbers:
-            parts[self.story.pages[number - 1].tags.size].append(number)
-        return list(parts.values())
+        return [[index + 1 for index in own] for own in self.story.by_size(number - 1 for number in numbers)]
 
     @classmethod
     def read(cls, path: Path) -> Exported:

@@ -29,13 +29,13 @@ def colours(latents: Tensor, masks: Tensor | None = None) -> Tensor:
 
 def identity(latents: Tensor) -> float:
     """The mean distance between the pages' characters' colours."""
-    return _spread(colours(latents))
+    return spread(colours(latents))
 
 
 def sky(latents: Tensor) -> float:
     clear = ~true_masks(latents)
     clear[:, latents.shape[2] // 2 :] = False
-    return _spread(colours(latents, clear))
+    return spread(colours(latents, clear))
 
 
 def view(latents: Tensor) -> float:
@@ -55,7 +55,7 @@ def centres(masks: Tensor) -> Tensor:
 
 
 def layout(latents: Tensor) -> float:
-    return _spread(centres(true_masks(latents)))
+    return spread(centres(true_masks(latents)))
 
 
 def grounds(latents: Tensor) -> list[str]:
@@ -89,5 +89,6 @@ def psnr(latents: Tensor, reference: Tensor) -> float:
     return -10 * math.log10(error) if error else math.inf
 
 
-def _spread(points: Tensor) -> float:
+def spread(points: Tensor) -> float:
+    """The mean distance between pairs of points, leaving out any that are NaN."""
     return float(torch.pdist(points).nanmean())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -75,10 +74,7 @@ class Book:
 
     def by_size(self, pages: Iterable[int]) -> list[tuple[int, ...]]:
         """A latent holds pictures of one size, so a story goes through the graph as one **part** for each."""
-        parts = defaultdict(list)
-        for page in pages:
-            parts[self.size_of(page)].append(page)
-        return [tuple(own) for own in parts.values()]
+        return self.story.by_size(pages, self.size)
 
     @cached_property
     def rows(self) -> dict[int, int]:

@@ -58,10 +58,8 @@ class Lineup:
     def in_turn(self) -> bool:
         return self.routing is not None and self.routing.in_turn
 
-    def sources(self, picture: Picture) -> set[Picture]:
-        return set(self.sources_in_order(picture))
-
-    def sources_in_order(self, picture: Picture) -> list[Picture]:
+    def sources(self, picture: Picture) -> list[Picture]:
+        """In the order of its looks."""
         return list(dict.fromkeys(source for look in self.looks.get(picture, {}).values() for source in look))
 
     def with_sources(self, pictures: Iterable[Picture], kept: Container[Picture] = ()) -> list[Picture]:
@@ -110,8 +108,11 @@ def line_up(
     # Another take, or a retouched page, is a picture of its own, so that the page as it was can stay an anchor.
     picked = bool(book and book.latents is not None)
     same = {own.page: own for own in shown if not finished and (not own.take or (midway and not picked))}
-    lending = range(len(own_pages)) if routing.mutual else _read_by(indices, candidates, anchors, references)
-    pictures = {n: finished.get(n) for n in lending} if finished else _of_other_sizes(book)
+    if finished:
+        lending = range(len(own_pages)) if routing.mutual else _needed_by(indices, candidates, anchors, references)
+        pictures = {n: finished.get(n) for n in lending}
+    else:
+        pictures = _of_other_sizes(book)
     pages = [same.get(n) or replace(page, finished=pictures.get(n)) for n, page in enumerate(pages)]
 
     everybody = {name for page in pages for name in page.subjects}
@@ -153,7 +154,7 @@ def _of_other_sizes(book: Book | None) -> dict[int, Tensor | None]:
     return {page: own for page, own in book.beforehand.items() if book.size_of(page) != book.size_of(book.shown[0])}
 
 
-def _read_by(
+def _needed_by(
     shown: Iterable[int], pages: Sequence[Candidate], anchors: Mapping[str, list[int]], referenced: Container[str]
 ) -> set[int]:
     """The anchors that the shown pages may need, when they are finished. Only those are fetched from a saved book."""

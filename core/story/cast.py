@@ -25,7 +25,7 @@ PRONOUNS = {
 # The 1 of the tag `1girl`.
 _COUNT = r"\d\+?_?(?=(?:girl|boy|other|(?:wo)?m[ae]n|(?:fe)?male)s?\b)"
 # Where `a cosy attic with a round window` goes on from what it is.
-_GOES_ON = re.compile(rf"[,;:]| (?:{'|'.join(sorted(english.LINKS))}|of|full of)\b", re.IGNORECASE)
+_GOES_ON = re.compile(rf"[,;:]| (?:{'|'.join(sorted(english.LINKS))}|full of)\b", re.IGNORECASE)
 _TRAILS = re.compile(
     r"(?!building|clearing|landing|crossing|dwelling|\w*(?:bed|shed|spring)$)\w{3,}(?:ed|ing|ly)"
     r"|made|built|lit|set|hidden|overgrown|full|high|far|next|close"

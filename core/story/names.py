@@ -11,7 +11,7 @@ from enum import Enum
 
 from . import english
 from .cast import Cast, Character
-from .text import Span, find_words, is_near, listed, same_word, unaccented, unquoted
+from .text import Span, find_words, is_near, listed, opens_a_sentence, same_word, unaccented, unquoted
 
 _EMBEDDING = re.compile(r"embedding:\S+")
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -133,7 +133,7 @@ class Names:
         if caseless:
             meant = [form for form in forms if _is_caseless_piece(form, typed, before.casefold())]
         else:
-            opens = not text[max(span[0] - 3, 0) : span[0]].rstrip(' "(')[-1:].strip(".!?:")
+            opens = opens_a_sentence(text[max(span[0] - 3, 0) : span[0]])
             neighbours = ("", "") if text[:_SAMPLE].istitle() and " " in text[span[1] + 1 :] else (before, after)
             meant = [form for form in forms if _is_piece(form, opens, *neighbours)]
         if not meant and caseless and (before.casefold() in english.DETERMINERS or not text[:_SAMPLE].islower()):

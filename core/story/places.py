@@ -10,7 +10,7 @@ from . import english
 from .cast import Cast, Character
 from .marks import MARK, character_of
 from .others import CLOTHES
-from .text import Span, find_words
+from .text import Span, find_words, opens_a_sentence
 
 _NEXT_WORD = re.compile(r" ([a-z]+)\b", re.IGNORECASE)
 _LAST_WORD = re.compile(r"(?<![\w'])([a-z]+) $", re.IGNORECASE)
@@ -48,7 +48,7 @@ class Meant(enum.Enum):
 def meant_by(text: str, span: Span, until: int) -> Meant:
     """A place's name, where the next name starts at `until`. A capital settles it only if it was chosen."""
     before, typed, after = _before(text, span[0]), text[slice(*span)], text[span[1] : until]
-    if not (typed.islower() or text.isupper() or (_opens(before) and typed[1:].islower())):
+    if not (typed.islower() or text.isupper() or (opens_a_sentence(before) and typed[1:].islower())):
         return Meant.PLACE
     last, word = _last_word(before), _next_word(after)
     # `Wood-burning`. A dash is written so too.
@@ -77,7 +77,7 @@ def with_places_fitted(cast: Cast, text: str) -> str:
 def _preposition(before: str) -> str:
     # `Back home, Bo naps`, and `Bo is back home`.
     rest = re.sub(r"(?i)\bback $", "", before)
-    if _STAYING.fullmatch(_last_word(rest)) or (rest != before and _opens(rest)):
+    if _STAYING.fullmatch(_last_word(rest)) or (rest != before and opens_a_sentence(rest)):
         return "at "
     return "to " * bool(_GOING.fullmatch(_last_word(before)))
 
@@ -106,10 +106,6 @@ def hint_of(place: Character, text: str) -> str | None:
 
 def _before(text: str, at: int) -> str:
     return text[max(at - _LOOK_BACK, 0) : at]
-
-
-def _opens(before: str) -> bool:
-    return not before.rstrip(' "(')[-1:].strip(".!?:")
 
 
 def _next_word(after: str) -> str:

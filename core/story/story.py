@@ -76,6 +76,13 @@ class Story:
     def character(self, name: str) -> Character:
         return next(character for character in self.cast if character.name == name)
 
+    def by_size(self, indices: Iterable[int], usual: tuple[int, int] | None = None) -> list[tuple[int, ...]]:
+        """Those pages, in a group for each size. Pages with no [size] have the `usual` one."""
+        groups = defaultdict(list)
+        for index in indices:
+            groups[self.pages[index].tags.size or usual].append(index)
+        return [tuple(own) for own in groups.values()]
+
     def hooks_of(self, names: Collection[str]) -> tuple[Hashable, ...]:
         """In the cast's order, so that one set is always one tuple."""
         return tuple(dict.fromkeys(hook for own in self.cast if own.name in names for hook in own.hooks))

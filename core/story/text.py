@@ -35,6 +35,11 @@ def plain(text: str) -> str:
     return tidy(unicodedata.normalize("NFKC", tidy(text).translate(_TYPOGRAPHY)))
 
 
+def opens_a_sentence(before: str) -> bool:
+    """Whether a word with this before it would have a capital anyway."""
+    return not before.rstrip(' "(')[-1:].strip(".!?:")
+
+
 def same_word(first: str, second: str) -> bool:
     return first.casefold() == second.casefold()
 

@@ -46,8 +46,8 @@ class StepForecast(Feature[Forecasting]):
         return [own[slot].learn(*now, out) if slot in own else out for slot, out in enumerate(inner(evaluation))]
 
     def _fresh(self) -> Forecast | Hold:
-        frame = noise_of(self.setup.guider.model_patcher.get_model_object("model_sampling")).frame
-        return Hold() if is_stochastic(self.setup.sampler) else Forecast(self.setup.steps.sigmas, frame)
+        setup = self.setup
+        return Hold() if is_stochastic(setup.sampler) else Forecast(setup.steps.sigmas, noise_of(setup.sampling).frame)
 
     def forget(self) -> None:
         self._forecasts.clear()

@@ -47,8 +47,7 @@ def checked_lineup(asked: Features, course: Course, book: Book | None) -> Lineup
         refusals.check_still(course.latent)
         refusals.check_inputs(course.guider, book, routing, masking, count)
         refusals.check_masks(book, course.latent, course.mask)
-    retouching = course.adds_noise and (course.midway or course.masked)
-    lineup = line_up(book, count, course.seed, routing, masking, retouching, course.midway)
+    lineup = line_up(book, count, course.seed, routing, masking, course.retouching, course.midway)
     if lineup.in_turn:
         refusals.check_turns(lineup, course.latent, float(course.sigmas[-1]))
     return lineup

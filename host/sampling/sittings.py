@@ -88,7 +88,7 @@ class Sittings:
             self.recall.keep_drawings(drawn)
 
     def _references(self, call: Sampling, page: Picture) -> list[Tensor]:
-        sources = self.setup.lineup.sources_in_order(page)
+        sources = self.setup.lineup.sources(page)
         as_decoded = call.guider.inner_model.process_latent_out
         return [as_decoded(self.drawings[own].latent) if own.finished is None else own.finished for own in sources]
 

@@ -64,7 +64,7 @@ def _check(course: Course, lineup: Lineup, anchor: str) -> None:
             "Shared Attention Patch: all_to_all needs pages of one size, so turn it off or remove the [size] tags."
         )
     start = f"Story Prompts: {anchor} is the anchor for a page of another size, which"
-    if course.adds_noise and (course.midway or course.masked):
+    if course.retouching:
         raise SamecastError(f"{start} this pass needs as a picture, so send all the pages through Pick Pages first.")
     if course.sigmas[-1] or not is_stock_noise(course.noise, course.seed):
         raise SamecastError(f"{start} needs it finished, so draw the book with one sampler and its usual noise.")

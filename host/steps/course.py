@@ -57,3 +57,8 @@ class Course:
     def midway(self) -> bool:
         """Whether it starts from pictures."""
         return self.has_pictures and float(self.sigmas[0]) < noise_of(self.sampling).whole
+
+    @property
+    def retouching(self) -> bool:
+        """Whether those are finished pictures, as in an upscale or an inpaint."""
+        return self.adds_noise and (self.midway or self.masked)

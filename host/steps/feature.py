@@ -53,8 +53,12 @@ class Setup:
         """Only on a UNet can prompts of any length share a batch."""
         return self.family.route is not Route.ATTENTION and bool(self.book or self.lineup.routing)
 
+    @property
+    def sampling(self) -> Any:
+        return self.guider.model_patcher.get_model_object("model_sampling")
+
     def sigma_at(self, percent: float) -> float:
-        return float(self.guider.model_patcher.get_model_object("model_sampling").percent_to_sigma(percent))
+        return float(self.sampling.percent_to_sigma(percent))
 
     @property
     def rows_a_page(self) -> int:

@@ -216,7 +216,7 @@ def test_a_cover_or_a_new_outfit_moves_no_other_page(added):
 
 def test_a_page_that_reads_a_reference_waits_for_no_outfits_anchor():
     lineup = lineup_of("Pip in the Wood", "Pip in the Wood [Pip wears a hat]", "Pip in the Wood", referenced=["Pip"])
-    first, second, _ = ([own.label for own in lineup.sources_in_order(page)] for page in lineup.shown)
+    first, second, _ = ([own.label for own in lineup.sources(page)] for page in lineup.shown)
     assert (first, second) == (["Pip's reference 1"], ["Pip's reference 1", "Page 1", "Page 3"])
 
 
