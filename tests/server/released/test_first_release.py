@@ -12,11 +12,11 @@ from PIL import Image
 from samecast.core.book.pictures import references_of
 from samecast.core.speed.freqts.schedule import parse_schedule
 from samecast.dev.paths import ROOT
-from samecast.dev.publish_workflows import on_miniature
 from samecast.dev.workflow import Workflow
 from samecast.host.prompts import book_of
 from samecast.miniature import measures
 from samecast.miniature.studio import SHARING, cast_of, draw, patch
+from samecast.tests.server.released.checks import assert_inputs_keep_their_values, assert_template_draws
 from samecast.tests.support import drawn_cat, pick, referenced, story
 
 STORED = Path(__file__).with_name("0.1.0")
@@ -26,17 +26,8 @@ STORY = ["Pip wakes up in the forest", "Pip wakes up in the forest", "Zoë and P
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_a_template_gives_each_input_its_old_value_and_draws(client, latents_of, name):
-    prompt = Workflow.read(STORED / "workflows" / f"{name}.json", client.definitions).prompt()
-    for key, node in INPUTS[name].items():
-        assert prompt[key]["class_type"] == node["class_type"]
-        assert {own: prompt[key]["inputs"].get(own) for own in node["inputs"]} == node["inputs"]
-
-    workflow = on_miniature(client, name, STORED / "workflows")
-    workflow.set("SamecastAdaptiveCFGSampler", steps=10)
-    # The miniature's transformers are less of its compute than SDXL's, so there is less to save.
-    workflow.set("SamecastFreqTSSearch", steps=12, trials=1, budget=0.9)
-    saved = client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])]
-    assert measures.present(latents_of(client.pictures(saved))).all()
+    assert_inputs_keep_their_values(client, STORED, name)
+    assert_template_draws(client, latents_of, STORED, name)
 
 
 @pytest.mark.main_path
