@@ -37,22 +37,35 @@ def install_checkout(custom_nodes: Path) -> None:
         copy(ROOT / name, custom_nodes / "samecast" / name)
 
 
+def _install_second_device(custom_nodes: Path) -> None:
+    source = (ROOT / "dev" / "second_device.py").read_text("utf-8")
+    (custom_nodes / "second_device.py").write_text(f"{source}\nuse_in_host()\nNODE_CLASS_MAPPINGS = {{}}\n", "utf-8")
+
+
 @contextlib.contextmanager
 def running_server(
-    models: Path | None = None, install: Callable[[Path], None] = install_checkout, flags: Sequence[str] = ()
+    models: Path | None = None,
+    install: Callable[[Path], None] = install_checkout,
+    flags: Sequence[str] = (),
+    second_device: bool = False,
 ) -> Iterator[Server]:
-    """Has Samecast and the miniature installed. `models` is a folder of checkpoints, LoRAs and ControlNets."""
+    """Has Samecast and the miniature installed. `models` is a folder of checkpoints, LoRAs and ControlNets.
+
+    With `second_device` it runs its models on the stand-in for a card.
+    """
     with tempfile.TemporaryDirectory(prefix="samecast-") as scratch:
         base = Path(scratch)
         shutil.copytree(ROOT / "miniature", base / "custom_nodes" / "miniature")
         shutil.copytree(HOST / "input", base / "input", ignore=lambda _, names: set(names) - {"example.png"})
         install(base / "custom_nodes")
+        if second_device:
+            _install_second_device(base / "custom_nodes")
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         command = [sys.executable, str(HOST / "main.py"), "--listen", "127.0.0.1", "--port", str(port), *flags]
         command += ["--base-directory", scratch, "--database-url", "sqlite:///:memory:", "--disable-api-nodes"]
-        command += ["--cpu", "--use-pytorch-cross-attention"] * comfy.cli_args.args.cpu
+        command += ["--cpu", "--use-pytorch-cross-attention"] * (second_device or comfy.cli_args.args.cpu)
         if models:
             folders = dict.fromkeys(("checkpoints", "loras", "controlnet"), str(models.resolve()))
             (base / "models.yaml").write_text(json.dumps({"samecast": folders}), "utf-8")

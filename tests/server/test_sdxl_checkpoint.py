@@ -1,4 +1,4 @@
-"""SDXL's real structure: a thin random checkpoint file through the stock loader."""
+"""SDXL's real structure: a thin random checkpoint file through the stock loader, in a server on the second device."""
 
 import comfy.model_management
 import comfy.sd
@@ -27,12 +27,13 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(models):
-    with running_server(models) as own:
-        yield own
+    with running_server(models, second_device=True) as server:
+        assert server.get("/system_stats")["devices"][0]["type"] == "gpu"
+        yield server
 
 
 def test_the_thin_checkpoint_has_all_of_sdxls_stacks():
-    thin, real = (family_of(random_model(own, filled=False).model, "").layout.stacks for own in ("thin SDXL", "SDXL"))
+    thin, real = (family_of(random_model(name, filled=False).model, "").layout.stacks for name in ("thin SDXL", "SDXL"))
     assert [(stack.key, stack.scale) for stack in thin] == [(stack.key, stack.scale) for stack in real]
     assert (len(real), sum(stack.depth for stack in real)) == (11, 70)
 
@@ -41,7 +42,7 @@ def test_the_shipped_workflow_with_a_lora(client, latents_of):
     def pages(lora, strength):
         workflow = Workflow.read(WORKFLOWS / "story.json", client.definitions)
         workflow.set("CheckpointLoaderSimple", ckpt_name="thin.safetensors")
-        workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the forest\nPip in the snow")
+        workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the forest [anchor]\nPip in the snow")
         workflow.set("SamecastAdaptiveCFGSampler", steps=3, cutoff_percent=1.0)
         workflow.set("SamecastSharedAttention", strength=strength, likeness_guidance=1.0)
         (sharing,) = workflow.nodes("SamecastSharedAttention")
