@@ -36,6 +36,7 @@ COMMANDS = {
     "transformers": "benchmarks.transformers",
     "few-steps": "benchmarks.few_steps",
     "timing": "benchmarks.timing",
+    "gpu": "benchmarks.gpu",
     "tally": "benchmarks.tally",
     "tables": "benchmarks.tables.command",
 }

@@ -1,4 +1,4 @@
-"""What a run asks of a device, apart from arithmetic: model calls, tensor operations and attention shapes."""
+"""What a run asks of a device, apart from arithmetic: model calls, operations, attention shapes and transfers."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..dev.random_models import random_model
 from ..miniature.studio import SHARING, as_ordinary, draw, patch
+from . import transfers
 from .harness import hardware, solo_story, table
 
 
@@ -84,11 +85,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="run.py tally", description=__doc__)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--dtype", choices=("float32", "float16"), default="float32")
+    parser.add_argument("--size", type=int, default=1024, help="of the pages whose transfers are counted")
     options = parser.parse_args()
     comfy.utils.set_progress_bar_enabled(False)
-    lines = [
-        [name, *map(max, zip(*map(astuple, own.steps), strict=True)), len(own.attention_shapes)]
-        for name, own in against_stock(options.steps, getattr(torch, options.dtype)).items()
-    ]
-    print(f"The busiest of {options.steps} steps. {hardware()}.\n")
-    print(table(["", "Model calls", "Tensor operations", "Attention calls", "Attention shapes in the run"], lines))
+    tallies = against_stock(options.steps, getattr(torch, options.dtype))
+    print(f"The busiest of {options.steps} steps. {hardware()}.")
+    print(
+        f"Transfers are the real UNet's at {options.size} pixels in fp16, on the second device, with remembering on.\n"
+    )
+    lines = []
+    for name, counted in tallies.items():
+        busiest = map(max, zip(*map(astuple, counted.steps), strict=True))
+        # After the tallies, since the second device lasts for the process.
+        crossed = transfers.on_sdxl(options.size, shared=name != "Stock")
+        sizes = [f"{size / 1e6:.2f} MB" for size in (crossed.downloaded, crossed.uploaded)]
+        lines.append([name, *busiest, len(counted.attention_shapes), crossed.blocking, *sizes])
+    header = ["", "Model calls", "Tensor operations", "Attention calls", "Attention shapes in the run"]
+    print(table([*header, "Blocking transfers", "Downloaded", "Uploaded"], lines))

@@ -11,6 +11,9 @@ import os
 import sys
 from pathlib import Path
 
+# These measure what a user's server does, so pages are remembered in them.
+_REMEMBERING = ("benchmarks.gpu", "benchmarks.tally")
+
 
 def _load_host(path: str) -> None:
     sys.path.insert(0, path)
@@ -25,7 +28,7 @@ def _load_host(path: str) -> None:
     comfy.cli_args.args.use_pytorch_cross_attention = True
 
 
-def load() -> None:
+def load(remembering: bool = False) -> None:
     if "samecast" in sys.modules:
         return
     if host := os.environ.get("COMFYUI_PATH"):
@@ -35,13 +38,13 @@ def load() -> None:
     assert spec.loader is not None
     sys.modules["samecast"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["samecast"])
-    if host:
+    if host and not remembering:
         # A test or a benchmark that draws a page twice means to, unless it asks for the memory.
         importlib.import_module("samecast.host.remembering.recall").SHELF.budget = 0
 
 
 # A benchmark's worker process imports this file again, under the second name.
 if __name__ in ("__main__", "__mp_main__"):
-    load()
+    load(remembering=any(module in _REMEMBERING for module in sys.argv[1:2]))
 if __name__ == "__main__":
     importlib.import_module(f"samecast.{sys.argv.pop(1)}").main()
