@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from .client import Client
 
+# Users can run a newer frontend than the one that the host pins.
+NEWER_FRONTEND = "1.62.3"
 _QUIET = ("--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-quic")
 
 
@@ -18,20 +24,36 @@ def chromium() -> str | None:
     return shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
+def newer_frontend() -> Path:
+    """The folder for the host's `--front-end-root`. It is fetched once, and kept apart from the host's own."""
+    folder = Path(sys.prefix, f"frontend-{NEWER_FRONTEND}")
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", scratch]
+            subprocess.run([*pip, f"comfyui-frontend-package=={NEWER_FRONTEND}"], check=True)
+            Path(scratch, "comfyui_frontend_package", "static").rename(folder)
+    return folder
+
+
 @contextlib.contextmanager
 def open_editor(client: Client, errors: list[str], width: int = 1500, height: int = 900) -> Iterator[Page]:
     """Each error in the console, or thrown, is added to `errors` with where it came from."""
-    client.request("POST", "/settings", json={"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False})
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium(), args=_QUIET)
-        page = browser.new_page(viewport={"width": width, "height": height})
-        page.set_default_timeout(90_000)
-        page.route(lambda url: not url.startswith(client.url), lambda route: route.abort())
-        page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
-        page.on("console", lambda own: errors.append(f"{own.text} {own.location}") if own.type == "error" else None)
-        visit(page, client)
-        yield page
+        yield open_window(browser, client, errors, width, height)
         browser.close()
+
+
+def open_window(browser: Browser, client: Client, errors: list[str], width: int = 1500, height: int = 900) -> Page:
+    """Opens the editor in a browser that is already running."""
+    client.request("POST", "/settings", json={"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False})
+    page = browser.new_page(viewport={"width": width, "height": height})
+    page.set_default_timeout(90_000)
+    page.route(lambda url: not url.startswith(client.url), lambda route: route.abort())
+    page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
+    page.on("console", lambda line: errors.append(f"{line.text} {line.location}") if line.type == "error" else None)
+    visit(page, client)
+    return page
 
 
 def visit(page: Page, client: Client) -> None:

@@ -9,6 +9,8 @@ const PRIMITIVE = /^Primitive(Node|String|StringMultiline|Int|Float|Boolean)$/;
 const LONGEST_CHAIN = 200;
 
 const widgetOf = (node, name) => node.widgets?.find((widget) => widget.name === name);
+// A subgraph node overrides this method with one that answers for its outputs.
+const linkInto = (node, slot) => LGraphNode.prototype.getInputLink.call(node, slot);
 
 /** What the server calls a place. */
 export const idOf = ({ node, path }) => [...path, node].map((own) => own.id).join(":");
@@ -27,7 +29,7 @@ export const placesOf = (node) => [...allPlaces()].filter((place) => place.node 
 function origin({ node, path }, slot, left = LONGEST_CHAIN) {
   const input = node.inputs?.[slot];
   if (!input || !left) return null;
-  const link = node.graph.getLink(input.link);
+  const link = linkInto(node, slot);
   const typed = input.widget && widgetOf(node, input.widget.name);
   const found = link && along(link, node.graph, path, input.type, left - 1);
   return found ?? (typed ? { widget: typed } : null);

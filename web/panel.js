@@ -24,17 +24,19 @@ export function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-/** Opening another workflow leaves the old nodes pointing at their graph. */
-function isInUse(node) {
-  const { graph } = node;
-  const open = graph === app.rootGraph || (graph && app.rootGraph.subgraphs.get(graph.id) === graph);
-  return open && graph.getNodeById(node.id) === node;
-}
+// Each node that has a panel is mapped to the function that refreshes it.
+const refreshers = new WeakMap();
 
 /**
- * Adds a box to a node, and calls `refresh` with it while the node is in view. It depends on other nodes' widgets and
- * links, and the editor has no one event for those.
+ * A panel depends on other nodes' widgets and links, and the editor has no one event for those. Nor does it always say
+ * when a node leaves the canvas or comes back, so each round looks at what is on the canvas now.
  */
+function refreshPanels() {
+  for (const node of app.canvas?.graph?.nodes ?? []) refreshers.get(node)?.();
+}
+setInterval(refreshPanels, CHECK_MS);
+
+/** Adds a box to a node, and calls `refresh` with it for as long as the node is on the canvas. */
 export function addPanel(node, name, height, refresh) {
   const panel = element("div", `samecast-panel ${name}`);
   panel.tabIndex = 0;
@@ -43,24 +45,18 @@ export function addPanel(node, name, height, refresh) {
   // It comes last and is never saved, so the node's own widget values keep their places.
   widget.serialize = false;
 
-  let timer;
-  async function watch() {
-    if (!isInUse(node)) return;
+  let busy = false;
+  refreshers.set(node, async () => {
+    if (busy) return;
+    busy = true;
     try {
-      if (node.graph !== app.canvas.graph) return;
       // After an undo, Nodes 2.0 goes on showing the box of the node that this one replaced.
       if (!panel.isConnected) document.querySelector(`[data-node-id="${node.id}"] .${name}`)?.replaceWith(panel);
       await refresh(panel);
     } finally {
-      clearTimeout(timer);
-      timer = setTimeout(watch, CHECK_MS);
+      busy = false;
     }
-  }
-  const onAdded = node.onAdded;
-  node.onAdded = function (...args) {
-    timer = setTimeout(watch);
-    return onAdded?.apply(this, args);
-  };
+  });
 }
 
 export async function ask(route, body) {

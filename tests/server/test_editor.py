@@ -1,4 +1,7 @@
-"""The real frontend, in a real browser."""
+"""The real frontend, in a real browser.
+
+The last test runs on a newer frontend too. With SAMECAST_NEWER_FRONTEND=1, they all do.
+"""
 
 import io
 import os
@@ -9,9 +12,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from samecast.core.seeds import derive_seed
-from samecast.dev.browser import chromium, load, open_editor, set_option, visit
+from samecast.dev.browser import NEWER_FRONTEND, chromium, load, newer_frontend, open_editor, open_window, set_option, visit
 from samecast.dev.paths import WORKFLOWS
 from samecast.dev.publish_workflows import on_miniature
+from samecast.dev.server import running_server
 from samecast.dev.workflow import Workflow
 
 pytestmark = pytest.mark.skipif(not chromium() and not os.environ.get("CI"), reason="Chromium is not installed")
@@ -24,11 +28,29 @@ TEMPLATES = sorted([*WORKFLOWS.glob("*.json"), *Path(__file__).parent.glob("rele
 
 
 @pytest.fixture(scope="module")
-def page(client):
-    errors = []
-    with open_editor(client, errors) as own:
-        yield own
-    assert [error for error in errors if "/extensions/samecast" in error or "/samecast/" in error] == []
+def newer_client():
+    with running_server(flags=["--front-end-root", str(newer_frontend())]) as server:
+        yield server
+
+
+if os.environ.get("SAMECAST_NEWER_FRONTEND"):
+
+    @pytest.fixture(scope="module")
+    def client(newer_client):
+        return newer_client
+
+
+@pytest.fixture(scope="module")
+def errors():
+    logged = []
+    yield logged
+    assert [error for error in logged if "/extensions/samecast" in error or "/samecast/" in error] == []
+
+
+@pytest.fixture(scope="module")
+def page(client, errors):
+    with open_editor(client, errors) as editor:
+        yield editor
 
 
 def as_queued(page):
@@ -168,7 +190,7 @@ def test_the_story_opens_readable_in_both_themes_and_a_long_outline_scrolls(clie
 
     for theme in ("light", "dark"):
         set_option(page, "Comfy.ColorPalette", theme)
-        page.wait_for_function(f"document.querySelector('.dark-theme') {'!=' if theme == 'dark' else '=='} null")
+        page.wait_for_function(HAS_THEME, arg=[page.locator(OUTLINE).element_handle(), theme])
         expect(page.locator(f"{OUTLINE} .samecast-page")).to_have_count(64)
         contrasts = page.locator(OUTLINE).evaluate(CONTRASTS)
         assert {"samecast-anchor", "samecast-doubt", "samecast-mistake", "samecast-number"} <= contrasts.keys()
@@ -180,6 +202,10 @@ def test_the_story_opens_readable_in_both_themes_and_a_long_outline_scrolls(clie
     assert page.evaluate("app.canvas.ds.scale") == 1
 
 
+HAS_THEME = """([panel, theme]) => {
+    const [red] = getComputedStyle(panel).backgroundColor.match(/\\d+/);
+    return theme === (red < 128 ? "dark" : "light");
+}"""
 # WCAG's ratio for each kind of text in a panel. A canvas turns any CSS colour into sRGB.
 CONTRASTS = """panel => {
     const pen = document.createElement("canvas").getContext("2d");
@@ -300,10 +326,19 @@ def test_pin_writes_the_last_runs_seeds_as_one_step_and_unpin_takes_them_out(cli
         assert typed_story(page) == typed
 
 
+def open_tab(page):
+    return page.evaluate("app.extensionManager.workflow.activeWorkflow.filename")
+
+
+def switch_to(page, tab):
+    page.locator(".workflow-tab, [data-testid=workflow-tab]").get_by_text(tab, exact=True).click()
+    page.wait_for_function("tab => app.extensionManager.workflow.activeWorkflow.filename === tab", arg=tab)
+
+
 def test_a_report_belongs_to_the_workflow_that_ran(client, page):
     workflow = quick(client, pages="Pip is in two tabs")
     load(page, workflow.document)
-    first = page.evaluate("app.extensionManager.workflow.activeWorkflow.filename")
+    first = open_tab(page)
     busy = quick(client)
     busy.set(SAMPLER, steps=5000)
     client.queue(busy.prompt())
@@ -315,7 +350,7 @@ def test_a_report_belongs_to_the_workflow_that_ran(client, page):
     page.wait_for_function("window.ended")
     page.wait_for_timeout(700)
     expect(page.get_by_role("button", name="Pin seeds and anchors")).to_have_count(0)
-    page.locator(".workflow-tab", has=page.get_by_text(first, exact=True)).click()
+    switch_to(page, first)
     expect(page.get_by_role("button", name="Pin seeds and anchors")).to_be_visible()
 
 
@@ -354,3 +389,43 @@ def test_a_story_of_two_sizes_shows_its_places_and_outfits_and_pins_each_page_on
     expect(page.locator(REPORT)).to_contain_text("Drew page 2")
     page.get_by_role("button", name="Pin seeds and anchors").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
+
+
+@pytest.fixture(params=["pinned", "newer"])
+def any_frontend(request, client, page, errors):
+    if request.param == "pinned":
+        yield client, page
+        return
+    server = request.getfixturevalue("newer_client")
+    with open_window(page.context.browser, server, errors) as window:
+        assert window.evaluate("window.__COMFYUI_FRONTEND_VERSION__") == NEWER_FRONTEND
+        yield server, window
+
+
+NOTE_DEPRECATIONS = """() => {
+    window.deprecations = new Set();
+    LiteGraph.alwaysRepeatWarnings = true;
+    LiteGraph.onDeprecationWarning = [message => {
+        if (new Error().stack.includes("/extensions/samecast")) deprecations.add(message);
+    }];
+}"""
+
+
+def test_the_panels_go_on_after_a_visit_to_another_tab_and_use_nothing_deprecated(any_frontend):
+    client, page = any_frontend
+    page.evaluate(NOTE_DEPRECATIONS)
+    load(page, quick(client, pages="Pip leaves").document)
+    expect(page.locator(OUTLINE)).to_contain_text("leaves")
+    first = open_tab(page)
+    load(page, quick(client, pages="Pip is away").document)
+    expect(page.locator(OUTLINE)).to_contain_text("is away")
+    # The first tab must stay hidden for a round of checks.
+    story_box(page).fill("Pip stays away")
+    expect(page.locator(OUTLINE)).to_contain_text("stays away")
+    switch_to(page, first)
+    look_at(page, STORY)
+    story_box(page).fill("Pip comes back")
+    expect(page.locator(OUTLINE)).to_contain_text("comes back")
+    run(page)
+    expect(page.locator(REPORT)).to_contain_text("Drew page 1")
+    assert page.evaluate("[...deprecations]") == []
