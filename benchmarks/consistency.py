@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ..core.output.report import REDRAWN
-from ..core.output.sheet import Panel
+from ..core.output.sheet import Cell
 from ..dev.presets import BALANCED, DEFAULTS, FAST, PAPER, PAPER_SHARING, PLAIN, Preset
 from ..miniature import measures
 from ..miniature.latents import SCALE, to_picture
@@ -115,7 +115,7 @@ def save_pages(stories: Sequence[Scores], path: Path) -> None:
     """Three stories to a row."""
     pages = to_picture(torch.from_numpy(np.concatenate([own.latents for own in stories])))
     large = pages.repeat_interleave(SCALE // 2, 2).repeat_interleave(SCALE // 2, 3).movedim(1, -1)
-    sheet_of(large, [Panel(str(page % 5 + 1)) for page in range(len(pages))], 15).save(path)
+    sheet_of(large, [Cell(str(page % 5 + 1)) for page in range(len(pages))], 15).save(path)
 
 
 def main() -> None:

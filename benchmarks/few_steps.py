@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 class Drawn(NamedTuple):
     latents: Plane
-    # Pages with the pose and outfit that were asked for.
+    # How many pages have the pose and outfit that were asked for.
     right: int
 
 
@@ -38,8 +38,8 @@ def run_trial(job: tuple[Row, Trial]) -> Drawn:
     inputs = {"steps": row.steps, "cfg": 2.0, "sampler_name": "lcm", "scheduler": _SCHEDULER, "seed": trial.seed}
     model = patch({"FreqTS": {}} if row.freqts else {}, trial.model)
     latents = draw(model, *book, negative=encode("", trial.clip), cutoff_percent=1.0, **inputs).latents.cpu()
-    seen = zip((read_one(own, trial.kinds[:1]) for own in latents), trial.scenes, strict=True)
-    right = sum(bool(own and (own.pose, own.outfit) == (scene.pose, scene.outfit)) for own, scene in seen)
+    seen = zip((read_one(latent, trial.kinds[:1]) for latent in latents), trial.scenes, strict=True)
+    right = sum(bool(figure and (figure.pose, figure.outfit) == (scene.pose, scene.outfit)) for figure, scene in seen)
     return Drawn(latents.numpy(), right)
 
 
@@ -50,12 +50,16 @@ def main() -> None:
         rows = {"Plain": Row(steps, False), "FreqTS": Row(steps, True), "One step fewer": Row(steps - 1, False)}
         found = in_parallel(run_trial, list(itertools.product(rows.values(), trials)))
         drawn = {name: list(itertools.islice(found, len(trials))) for name in rows}
-        pages = {name: torch.from_numpy(np.concatenate([one.latents for one in own])) for name, own in drawn.items()}
+        pages = {
+            name: torch.from_numpy(np.concatenate([story.latents for story in stories]))
+            for name, stories in drawn.items()
+        }
         flops = {name: _flops(row) for name, row in rows.items()}
-        for name, own in drawn.items():
+        for name, stories in drawn.items():
             psnrs = list(map(measures.psnr, pages[name].split(1), pages["Plain"].split(1)))
             near = "" if name == "Plain" else f"{np.mean(psnrs):.1f} / {min(psnrs):.1f}"
-            lines.append([steps, name, f"{flops['Plain'] / flops[name]:.2f}x", near, sum(one.right for one in own)])
+            right = sum(story.right for story in stories)
+            lines.append([steps, name, f"{flops['Plain'] / flops[name]:.2f}x", near, right])
     print(f"The {trials[0].miniature} miniature, {5 * len(trials)} pages a row. {hardware()}.\n")
     print(table(["Steps", "", "Fewer FLOPs", "PSNR against plain, mean / worst", "Pose and outfit right"], lines))
 

@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 from ..core.output.pictures import to_picture
-from ..core.output.sheet import Panel, draw_sheet
+from ..core.output.sheet import Cell, draw_sheet
 from ..miniature.pictures import GROUNDS, KINDS
 from ..miniature.studio import cast_of, write
 from ..nodes.inputs import typesetter_for
@@ -41,12 +41,12 @@ def grounds_of(story: int) -> list[str]:
 
 
 def solo_story(story: int) -> tuple[Any, ...]:
-    """Five pages of one character, each on another ground."""
+    """Writes five pages of one character, each on a different ground."""
     return write(cast_of(Pip=KINDS[story % len(KINDS)]), [f"Pip in the {ground}" for ground in grounds_of(story)])
 
 
 def resumably(function: Callable[[Job], Result], jobs: Iterable[Job], saved: Path, resume: bool) -> dict[Job, Result]:
-    """`in_parallel`, once for each job, saving each result as it comes."""
+    """Runs each distinct job in parallel, and saves each result as it comes so that a stopped run can resume."""
     jobs = list(dict.fromkeys(jobs))
     saved.parent.mkdir(parents=True, exist_ok=True)
     with shelve.open(str(saved), "c" if resume else "n") as done:
@@ -58,7 +58,7 @@ def resumably(function: Callable[[Job], Result], jobs: Iterable[Job], saved: Pat
 
 
 def keep_fits_in(folder: Path) -> None:
-    """And not among the user's own. Workers do the same."""
+    """Stores fits in `folder`, so that they do not mix with the user's own. Workers do the same."""
     folder_paths.set_user_directory(str(folder))
 
 
@@ -69,7 +69,7 @@ def _prepare_worker(user_folder: Path) -> None:
 
 
 def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """In order. The miniature is so small that a process for each core beats threads."""
+    """Yields the jobs' results in order. The miniature is so small that a process for each core beats threads."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(
         min(os.cpu_count() or 1, 8), context, _prepare_worker, (folder_paths.get_user_directory(),)
@@ -78,7 +78,7 @@ def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Itera
 
 
 class PeakMemory(TorchDispatchMode):
-    """The most bytes of tensors, made while it was on, that were alive at once. It works on any device."""
+    """Tracks the peak size in bytes of the tensors that are made while it is on. It works on any device."""
 
     def __init__(self, counts: Callable[[torch.Tensor], bool] = lambda _: True) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class PeakMemory(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view of an older tensor, such as a weight, is nothing new.
-        self._known.update(own.untyped_storage() for own in tree_leaves(args) if isinstance(own, torch.Tensor))
+        self._known.update(arg.untyped_storage() for arg in tree_leaves(args) if isinstance(arg, torch.Tensor))
         result = function(*args, **(kwargs or {}))
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor) and (storage := tensor.untyped_storage()) not in self._known:
@@ -112,8 +112,8 @@ def hardware() -> str:
     return f"{name}, torch {torch.__version__.partition('+')[0]}, ComfyUI {host_version}"
 
 
-def sheet_of(images: Iterable[torch.Tensor], panels: Sequence[Panel], columns: int) -> Image.Image:
-    return to_picture(draw_sheet(list(images), panels, None, columns, typesetter_for("", "Story Sheet"))[0])
+def sheet_of(images: Iterable[torch.Tensor], cells: Sequence[Cell], columns: int) -> Image.Image:
+    return to_picture(draw_sheet(list(images), cells, None, columns, typesetter_for("", "Story Sheet"))[0])
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

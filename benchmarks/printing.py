@@ -52,7 +52,7 @@ def _inputs(case: Case) -> dict[str, Any]:
 
 
 def measure(case: Case) -> tuple[float, int, int]:
-    """Seconds, the bytes of its output, and the most that the process grew beyond those."""
+    """Returns the seconds taken, the output's size in bytes, and the process's peak growth beyond that size."""
     comfy.utils.set_progress_bar_enabled(False)
     inputs, process, done = _inputs(case), psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]
@@ -71,7 +71,7 @@ def measure(case: Case) -> tuple[float, int, int]:
         finally:
             done.set()
         seconds = time.perf_counter() - started
-        output = result[0].nbytes if result else sum(own.stat().st_size for own in Path(folder).rglob("*.pdf"))
+        output = result[0].nbytes if result else sum(path.stat().st_size for path in Path(folder).rglob("*.pdf"))
     return seconds, output, max(sizes) - sizes[0] - output
 
 
@@ -82,6 +82,6 @@ def main() -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, *sizes = pool.submit(measure, case).result()
         size = "{}x{}".format(*case.size)
-        rows.append([case.name, case.pages, size, f"{seconds:.1f}", *(round(own / 2**20) for own in sizes)])
+        rows.append([case.name, case.pages, size, f"{seconds:.1f}", *(round(nbytes / 2**20) for nbytes in sizes)])
         print(*rows[-1], flush=True)
     print(f"\n{hardware()}.\n\n{table(['', 'Pages', 'Pixels', 'Seconds', 'Output, MB', 'Working memory, MB'], rows)}")

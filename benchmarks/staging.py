@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.output.sheet import Panel
+from ..core.output.sheet import Cell
 from ..core.story.cast import Cast
 from ..miniature import measures
 from ..miniature.latents import SCALE, to_picture
@@ -176,5 +176,5 @@ def main() -> None:
         rows = {name: figures(own, results[_UNSHARED]) for name, own in results.items()}
         print(table([title, *rows[_UNSHARED]], [[name, *own.values()] for name, own in rows.items()]), end="\n\n")
         pictures, count = pictures_of(results[_OURS]), len(results[_OURS][0].pages)
-        panels = [Panel(str(page % count + 1)) for page in range(len(pictures))]
+        panels = [Cell(str(page % count + 1)) for page in range(len(pictures))]
         sheet_of(pictures, panels, 3 * count).save(options.output / f"{title.partition(',')[0]}.png")

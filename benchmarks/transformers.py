@@ -39,7 +39,7 @@ _SHARING: dict[str, dict[str, Any]] = {
     "One anchor": {"anchors": 1},
     "Two anchors": {"anchors": 2},
 }
-# PixArt-Alpha's prompts.
+# The shape of PixArt-Alpha's encoded prompts.
 _T5_TOKENS, _T5_WIDTH = 120, 4096
 
 
@@ -47,15 +47,15 @@ def skipping(bench: Bench, pages: int) -> str:
     cfgs = bench.field.cfgs
     found = bench.scores([(method, cfg) for method in _SKIPPING.values() for cfg in cfgs], pages)
     lines = [
-        [name, *(f"{found[own, cfg]} at {found[own, cfg].evaluations:.1f}" for cfg in cfgs)]
-        for name, own in _SKIPPING.items()
+        [name, *(f"{found[method, cfg]} at {found[method, cfg].evaluations:.1f}" for cfg in cfgs)]
+        for name, method in _SKIPPING.items()
     ]
     return table(["", *(f"PSNR at cfg {cfg:g}, and evaluations" for cfg in cfgs)], lines)
 
 
 def _story(job: tuple[str, int]) -> Any:
     (model, clip), seed = miniature(FLOW), job[1]
-    book = write(cast_of(Pip=KINDS[seed % len(KINDS)]), [f"Pip in the {own}" for own in grounds_of(seed)], clip)
+    book = write(cast_of(Pip=KINDS[seed % len(KINDS)]), [f"Pip in the {ground}" for ground in grounds_of(seed)], clip)
     inputs = {"seed": seed, "steps": 12, "cfg": 2.0, "scheduler": "simple", "cutoff_percent": 1.0}
     return draw(patch({"SharedAttention": _SHARING[job[0]]}, model), *book, **inputs).latents.numpy()
 
@@ -64,13 +64,15 @@ def likeness(seeds: range) -> str:
     lines: list[list[Any]] = []
     spreads = {}
     for name in _SHARING:
-        stories = [torch.from_numpy(own) for own in in_parallel(_story, [(name, seed) for seed in seeds])]
+        stories = [torch.from_numpy(latents) for latents in in_parallel(_story, [(name, seed) for seed in seeds])]
         spreads[name] = np.nanmean(
-            [[measures.identity(own), measures.sky(own), measures.layout(own)] for own in stories], 0
+            [[measures.identity(latents), measures.sky(latents), measures.layout(latents)] for latents in stories], 0
         )
-        strays = torch.cat([(own - own.nanmedian(0).values).norm(dim=1) for own in map(measures.colours, stories)])
+        strays = torch.cat(
+            [(colours - colours.nanmedian(0).values).norm(dim=1) for colours in map(measures.colours, stories)]
+        )
         counts = int(measures.present(torch.cat(stories)).sum()), int((strays < DISTINCT).sum())
-        shares = (f"{own:.2f}" for own in spreads[name] / spreads["Unshared"])
+        shares = (f"{share:.2f}" for share in spreads[name] / spreads["Unshared"])
         lines.append([name, *shares, f"{strays.nan_to_num().max():.2f}", *counts])
     return table(
         [f"{5 * len(seeds)} pages", "Colour", "Sky", "Layout", "Worst colour", "Present", "Same colour"], lines
@@ -78,15 +80,15 @@ def likeness(seeds: range) -> str:
 
 
 def pixart_flops(steps: int, patches: dict[str, Any]) -> int:
-    """One picture at 1024, on the meta device."""
+    """Counts the FLOPs of one picture at 1024, on the meta device."""
     counter, model = MetaCounter(), random_model("whole PixArt", torch.bfloat16, filled=False)
 
     def to_meta(_: Any, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> Any:
-        moved = {name: own.to("meta") for name, own in kwargs.items() if isinstance(own, Tensor)}
-        return tuple(own.to("meta") for own in args), kwargs | moved
+        moved = {name: value.to("meta") for name, value in kwargs.items() if isinstance(value, Tensor)}
+        return tuple(arg.to("meta") for arg in args), kwargs | moved
 
     model.model.diffusion_model.register_forward_pre_hook(to_meta, with_kwargs=True)
-    model.model.diffusion_model.register_forward_hook(lambda *own: torch.zeros(own[2].shape))
+    model.model.diffusion_model.register_forward_hook(lambda *hook_args: torch.zeros(hook_args[2].shape))
     prompt: Any = [[torch.ones(1, _T5_TOKENS, _T5_WIDTH), {}]]
     latent = {"samples": torch.zeros(1, 4, 128, 128)}
     with counter:

@@ -47,16 +47,18 @@ class Trial:
 
     @property
     def kinds(self) -> list[str]:
-        """All four, the hero's first."""
+        """All four kinds of character, with the hero's first."""
         hero = KINDS[(self.seed + self.seed // len(SAMPLINGS)) % len(KINDS)]
-        return [hero, *np.random.default_rng(self.seed).permutation([own for own in KINDS if own != hero]).tolist()]
+        return [hero, *np.random.default_rng(self.seed).permutation([kind for kind in KINDS if kind != hero]).tolist()]
 
     @property
     def scenes(self) -> list[Scene]:
-        """Each ground once. Two have a pose, and two an outfit."""
+        """One scene on each ground. Two have a pose, and two an outfit."""
         rng = np.random.default_rng(self.seed)
         choices = (list(GROUNDS), ["", "", "", "lying", "falling"], ["", "", "", "scarf", "boots"])
-        return [Scene(*own) for own in zip(*(rng.permutation(own).tolist() for own in choices), strict=True)]
+        return [
+            Scene(*fields) for fields in zip(*(rng.permutation(options).tolist() for options in choices), strict=True)
+        ]
 
     @property
     def model(self) -> Any:
@@ -67,7 +69,7 @@ class Trial:
         return miniature(MINIATURES[self.miniature])[1]
 
     def inputs(self, cutoff_percent: float = 1.0) -> dict[str, Any]:
-        """The sampler's."""
+        """The sampler node's inputs."""
         return {**self.sampling, "seed": self.seed, "cutoff_percent": cutoff_percent, "negative": encode("", self.clip)}
 
     def draw(self, model: Any, cast: Cast, lines: Sequence[str], cutoff_percent: float = 1.0) -> Drawing:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 
 class SamecastError(ValueError):
-    """One sentence that names the node or page, what is wrong, and the mend."""
+    """An error whose message is one sentence: the node or page, what is wrong, and how to fix it."""
 
 
 def check_range(node: str, name: str, value: float, low: float, high: float) -> None:
-    """The host checks typed values only. A linked one arrives unchecked."""
+    """Refuses a value out of range. The host checks only typed values, so a linked one arrives unchecked."""
     if not low <= value <= high:
         raise SamecastError(f"{node}: {name} is {value}, so set it from {low:g} to {high:g}.")

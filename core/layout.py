@@ -10,9 +10,9 @@ Size = tuple[int, int]
 # The host's name for a stack: ("output", 3).
 StackKey = tuple[str, int]
 
-# Where cross-attention is surest of the subject: SDXL's coarsest level, and SD 1.5's 16x16.
+# The scale at which cross-attention is surest of the subject: SDXL's coarsest level, and SD 1.5's 16x16.
 _MAP_SCALE = 4
-# CLIP encodes so many tokens at a time, of which two mark the ends.
+# CLIP encodes this many tokens at a time, of which two mark the ends.
 CHUNK = 77
 WHOLE_EVERY = 3
 
@@ -25,16 +25,16 @@ class Stack:
     depth: int
     width: int
     context_width: int
-    # Latent pixels to a token, each way.
+    # How many latent pixels a token spans, across and down.
     scale: int
 
     def tokens(self, size: Size) -> int:
         return pixels(size, self.scale)
 
     def token_flops(self, tokens: int) -> int:
-        """What one of so many tokens costs in all the blocks: self-attention, cross-attention and feed-forward."""
-        own, cross = 4 * self.width + 2 * tokens, 2 * (self.width + CHUNK)
-        return 2 * self.depth * self.width * (own + cross + 12 * self.width)
+        """The FLOPs of one token among `tokens`, over all blocks: self-attention, cross-attention and feed-forward."""
+        self_attention, cross = 4 * self.width + 2 * tokens, 2 * (self.width + CHUNK)
+        return 2 * self.depth * self.width * (self_attention + cross + 12 * self.width)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Layout:
     stacks: tuple[Stack, ...]
     # Each convolution's multiply-adds for one output pixel, and its scale.
     convolutions: tuple[tuple[int, int], ...]
-    # FreqTS runs one step in so many whole.
+    # FreqTS runs all tokens on one step in this many.
     whole_every: int = WHOLE_EVERY
 
     @cached_property
@@ -65,7 +65,7 @@ class Layout:
         return (*last.key, last.depth - 1)
 
     def flops(self, size: Size) -> int:
-        """One row's FLOPs."""
+        """The FLOPs of running the model on one batch row."""
         return _flops(self, size)
 
 

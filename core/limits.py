@@ -1,4 +1,4 @@
-"""What is refused as too large. Each lies far above real use."""
+"""Limits on the size of inputs. Each lies far above real use."""
 
 from .layout import CHUNK
 
@@ -13,7 +13,7 @@ REFERENCE_VIEWS = 16
 PROMPT_TOKENS = 6 * CHUNK
 # A page's width or height, in pixels.
 SIDES = (64, 8192)
-# Each is a run of its own, with a copy of the prompts.
+# Distinct page sizes in a story. Each size is a run of its own, with a copy of the prompts.
 SIZES = 24
 TAKE = 2**31
 SEED = 2**64 - 1

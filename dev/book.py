@@ -22,7 +22,7 @@ from .exported import Exported
 from .shares import draw_shares
 from .stories import new_folder
 
-# It holds the workflow's hash and the pages that are saved, until all are.
+# This file holds the workflow's hash and which pages are saved, until all are.
 _UNFINISHED = "unfinished.json"
 
 
@@ -43,14 +43,14 @@ def draw_book(exported: Exported, clients: Sequence[Client], output: Path) -> Pa
             for number, content in zip(numbers, files, strict=True):
                 write_whole(folder / f"page-{number:03}.png", content)
         else:
-            pictures = ((number - 1, Image.open(io.BytesIO(own))) for number, own in zip(numbers, files, strict=True))
+            pictures = ((number - 1, Image.open(io.BytesIO(png))) for number, png in zip(numbers, files, strict=True))
             save_pages(folder, exported.story, pictures, origin, {"prompt": json.dumps(exported.prompt)})
         done.extend(numbers)
         note()
         print(f"Saved {page_list(numbers)}", flush=True)
 
     note()
-    draw_shares(exported, [own for own in range(1, exported.count + 1) if own not in done], clients, save)
+    draw_shares(exported, [number for number in range(1, exported.count + 1) if number not in done], clients, save)
     record.unlink()
     return folder
 
@@ -58,7 +58,9 @@ def draw_book(exported: Exported, clients: Sequence[Client], output: Path) -> Pa
 def _folder_for(exported: Exported, digest: str, output: Path) -> Path:
     if exported.book is not None:
         return book_folder(output, exported.book, "Save Pages")
-    begun = (own.parent for own in sorted(output.glob(f"book-*/{_UNFINISHED}")) if digest in own.read_text("utf-8"))
+    begun = (
+        record.parent for record in sorted(output.glob(f"book-*/{_UNFINISHED}")) if digest in record.read_text("utf-8")
+    )
     return next(begun, None) or new_folder(output, "book")
 
 

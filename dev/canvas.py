@@ -46,7 +46,7 @@ class Canvas:
         self._groups: list[dict[str, Any]] = []
 
     def group(self, title: str, width: int = 320) -> None:
-        left = sum(own["bounding"][2] + _GAP for own in self._groups)
+        left = sum(group["bounding"][2] + _GAP for group in self._groups)
         colour = _COLOURS[len(self._groups) % len(_COLOURS)]
         bounding = [left, 0, width + 2 * _PAD, _TITLE + _PAD]
         self._groups.append({"id": len(self._groups) + 1, "title": title, "bounding": bounding, "color": colour})
@@ -56,7 +56,7 @@ class Canvas:
         self._place("MarkdownNote", 30 + 16 * lines, title="Read me", inputs=[], outputs=[], widgets_values=[text])
 
     def add(self, kind: str, title: str | None = None, /, **inputs: Any) -> Placed:
-        """An input is a widget's value, another node's output, or another node for its first output."""
+        """Adds a node. An input is a widget's value, another node's output, or another node for its first output."""
         definition = self._definitions[kind]
         specs, widgets = input_specs(definition), widget_defaults(definition)
         if unknown := inputs.keys() - specs.keys():
@@ -71,7 +71,7 @@ class Canvas:
             kind,
             height + _PANELS.get(kind, 0) + 260 * (kind in _PICTURES),
             inputs=[{"name": name, "type": specs[name][0], "link": None} for name in sockets],
-            outputs=[{"name": name, "type": own, "links": []} for name, own in outputs],
+            outputs=[{"name": name, "type": output_type, "links": []} for name, output_type in outputs],
             widgets_values=[value if name in linked else inputs.get(name, value) for name, value in widgets.items()],
             **({"title": title} if title else {}),
         )

@@ -43,7 +43,7 @@ class Client:
         return dict(self.get("/object_info"))
 
     def queue(self, prompt: Prompt, workflow: dict[str, Any] | None = None) -> str:
-        """`workflow` is what saved PNGs restore in the editor."""
+        """Queues a job and returns its id. `workflow` is what saved PNGs restore in the editor."""
         extra = {"extra_pnginfo": {"workflow": workflow}} if workflow else {}
         # Without a client's id, an older host leaves cached nodes' pictures out of its history.
         job = {"prompt": prompt, "extra_data": extra, "client_id": "samecast"}
@@ -59,8 +59,8 @@ class Client:
 
     def finished(self, job: str) -> dict[str, Any] | None:
         """The job's entry in the history, or None while it waits or runs."""
-        # In this order, since a job leaves the queue as it enters the history.
-        if any(own[1] == job for jobs in self.get("/queue").values() for own in jobs):
+        # Look at the queue first, since a job leaves the queue as it enters the history.
+        if any(entry[1] == job for jobs in self.get("/queue").values() for entry in jobs):
             return None
         if not (history := self.get(f"/history/{job}")):
             raise Lost("The run was taken out of the queue.")
@@ -72,14 +72,14 @@ class Client:
         return dict(history[job])
 
     def wait(self, job: str, meanwhile: Callable[[], object] = lambda: None) -> dict[str, Any]:
-        """`meanwhile` is called at each look."""
+        """Waits for the job's entry in the history, and calls `meanwhile` at each poll."""
         while not (entry := self.finished(job)):
             meanwhile()
             time.sleep(_POLL_SECONDS)
         return entry
 
     def run(self, prompt: Prompt, workflow: dict[str, Any] | None = None) -> dict[str, Any]:
-        """What each node showed, by node id."""
+        """Runs a graph, and returns what each node showed, by node id."""
         return dict(self.wait(self.queue(prompt, workflow))["outputs"])
 
     def pictures(self, output: dict[str, Any]) -> list[bytes]:
@@ -90,7 +90,7 @@ class Client:
         return [response.content for response in responses]
 
     def upload(self, picture: Path) -> str:
-        """Returns the name that Load Image takes."""
+        """Uploads a picture, and returns the name that Load Image takes."""
         response = self.request("POST", "/upload/image", files={"image": (picture.name, picture.read_bytes())})
         response.raise_for_status()
         return str(response.json()["name"])

@@ -42,7 +42,7 @@ def draw(client: Client, story: str | None, options: argparse.Namespace) -> Path
         (folder / f"page-{number:03}.png").write_bytes(page)
     (folder / "sheet.png").write_bytes(client.pictures(outputs[str(workflow.titled("Save sheet")["id"])])[0])
     print(*outputs[str(workflow.nodes("SamecastAdaptiveCFGSampler")[0]["id"])]["samecast_report"], sep="\n")
-    # Apart, so that a caption which cannot be printed costs no page.
+    # The PDF is a separate run, so that a caption which cannot be printed costs no page.
     try:
         (folder / "book.pdf").write_bytes(_printed(client, workflow, options.title))
     except RunError as error:
@@ -51,7 +51,7 @@ def draw(client: Client, story: str | None, options: argparse.Namespace) -> Path
 
 
 def _printed(client: Client, workflow: Workflow, title: str) -> bytes:
-    """The server still has the pages."""
+    """Runs Print Book on the pages, which the server still has, and returns the PDF."""
     saved = workflow.prompt()[str(workflow.titled("Save pages")["id"])]["inputs"]
     masks = [str(workflow.nodes("SamecastAdaptiveCFGSampler")[0]["id"]), 1]
     workflow.only()

@@ -36,8 +36,8 @@ class Exported:
         self.count = self.story.count
 
     def by_size(self, numbers: Iterable[int]) -> list[list[int]]:
-        """A server hands back the pages of one size in their order."""
-        return [[index + 1 for index in own] for own in self.story.by_size(number - 1 for number in numbers)]
+        """Groups page numbers by size, since a server hands back the pages of one size in their order."""
+        return [[index + 1 for index in indices] for indices in self.story.by_size(number - 1 for number in numbers)]
 
     @classmethod
     def read(cls, path: Path) -> Exported:
@@ -45,7 +45,7 @@ class Exported:
             document = json.loads(path.read_bytes())
             if "nodes" in document:
                 raise SamecastError(f"{path} is the editor's own format, so save it with Export (API).")
-            # As it is posted to a server.
+            # The file may also wrap the graph in `prompt`, as it is posted to a server.
             return cls(document.get("prompt", document))
         except SamecastError:
             raise
@@ -54,15 +54,15 @@ class Exported:
 
     def share(self, numbers: Sequence[int]) -> Prompt:
         """The graph with a Pick Pages after its story. It saves only pages, and leaves the server's books alone."""
-        own = copy.deepcopy({key: node for key, node in self.prompt.items() if node["class_type"] not in _SAVERS})
-        for value in (value for node in own.values() for value in node["inputs"].values()):
+        graph = copy.deepcopy({key: node for key, node in self.prompt.items() if node["class_type"] not in _SAVERS})
+        for value in (value for node in graph.values() for value in node["inputs"].values()):
             if value in ([self._key, 0], [self._key, 1]):
                 value[0] = "pick"
         inputs = {"positive": [self._key, 0], "latent": [self._key, 1], "variation": 0}
-        own["pick"] = {"class_type": "SamecastPickPages", "inputs": {**inputs, "pages": ",".join(map(str, numbers))}}
+        graph["pick"] = {"class_type": "SamecastPickPages", "inputs": {**inputs, "pages": ",".join(map(str, numbers))}}
         saved = self.prompt[self.saver]["inputs"]
         inputs = {"images": saved["images"], "filename_prefix": saved.get("filename_prefix", "samecast/page")}
-        return own | {self.saver: {"class_type": "SaveImage", "inputs": inputs}}
+        return graph | {self.saver: {"class_type": "SaveImage", "inputs": inputs}}
 
     def _of_kind(self, kind: str) -> list[str]:
         return [key for key, node in self.prompt.items() if node["class_type"] == kind]
@@ -79,20 +79,20 @@ class Exported:
         return None if value is None else str(value)
 
     def _cast(self, link: Any) -> Cast:
-        """Without the looks, on which it does not depend what the pages are."""
+        """Rebuilds the cast without its looks, which have no bearing on what the pages are."""
         chain: list[dict[str, Any]] = []
         while link and len(chain) < len(self.prompt):
             chain.insert(0, self.prompt[link[0]])
             link = chain[0]["inputs"].get("cast")
         cast: Cast = ()
-        for kind, inputs in ((own["class_type"], own["inputs"]) for own in chain):
+        for kind, inputs in ((node["class_type"], node["inputs"]) for node in chain):
             name, aliases, pronouns = (
-                self._typed(inputs.get(own, ""), "cast") or "" for own in ("name", "aliases", "pronouns")
+                self._typed(inputs.get(field, ""), "cast") or "" for field in ("name", "aliases", "pronouns")
             )
             if kind == "SamecastPlace":
                 cast = add_place(cast, name, inputs["description"] if isinstance(inputs["description"], str) else name)
                 continue
             look = (inputs["description"], inputs["subject"])
-            description, subject = look if all(isinstance(own, str) for own in look) else (name, name)
+            description, subject = look if all(isinstance(value, str) for value in look) else (name, name)
             cast = add_character(cast, name, description, subject, aliases=aliases, pronouns=pronouns)
         return cast

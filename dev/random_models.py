@@ -85,7 +85,7 @@ FAMILIES: dict[str, tuple[Any, dict[str, Any]]] = {
 
 
 def random_model(family: str, dtype: torch.dtype = torch.float32, filled: bool = True) -> Any:
-    """A MODEL. With `filled` False its weights are never touched, and so take no memory."""
+    """Builds a MODEL. With `filled` False its weights are never touched, and so take no memory."""
     kind, unet = FAMILIES[family]
     config = kind(copy.deepcopy(unet))
     if unet.get("model_channels", 64) < 64 and config.unet_config["num_head_channels"] > 0:
@@ -100,7 +100,7 @@ def random_model(family: str, dtype: torch.dtype = torch.float32, filled: bool =
 
 
 def write_thin_checkpoint(path: Path) -> None:
-    """An SDXL file for the stock loader. The text encoders and VAE are full size, since it reads no other."""
+    """Writes an SDXL file for the stock loader. The text encoders and VAE are full size, since it reads no other."""
     unet = random_model("thin SDXL", torch.float16).model.diffusion_model
     state = {f"model.diffusion_model.{name}": weight for name, weight in unet.state_dict().items()}
     clip = comfy.sdxl_clip.SDXLClipModel(dtype=torch.float16)

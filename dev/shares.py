@@ -28,7 +28,9 @@ def draw_shares(
     exported: Exported, numbers: Sequence[int], clients: Sequence[Client], save: Callable[[Share, list[bytes]], None]
 ) -> None:
     size = min(max(math.ceil(len(numbers) / len(clients)), 1), _LARGEST_SHARE)
-    waiting = deque(tuple(own[at : at + size]) for own in exported.by_size(numbers) for at in range(0, len(own), size))
+    waiting = deque(
+        tuple(pages[at : at + size]) for pages in exported.by_size(numbers) for at in range(0, len(pages), size)
+    )
     working: dict[Client, tuple[Share, str] | None] = dict.fromkeys(clients)
     losses, faults = Counter[Client](), list[str]()
     while waiting or any(working.values()):
@@ -51,7 +53,7 @@ def draw_shares(
                 working[client] = None
                 faults.append(f"{client.url}: {error if isinstance(error, RunError) else 'It does not answer.'}")
                 print(f"{faults[-1]} {page_list(share).capitalize()} will be drawn again.", file=sys.stderr)
-                # To the back, so that another server is asked first.
+                # This server moves to the back, so that another server is asked first.
                 del working[client]
                 working |= {client: None} if losses[client] < _MOST_LOSSES else {}
         time.sleep(_POLL_SECONDS)

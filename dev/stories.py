@@ -48,7 +48,7 @@ def tell(workflow: Workflow, story: str | None, options: argparse.Namespace) -> 
 
 
 def new_folder(parent: Path, name: str) -> Path:
-    """Never one that holds an earlier run's pictures."""
+    """Makes a new numbered folder, so that an earlier run's pictures are never overwritten."""
     number = 1
     while (folder := parent / f"{name}-{number}").exists():
         number += 1

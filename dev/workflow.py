@@ -32,7 +32,7 @@ def input_specs(definition: dict[str, Any]) -> dict[str, tuple[str, dict[str, An
 
 
 def widget_defaults(definition: dict[str, Any]) -> dict[str, Any]:
-    """In the order of `widgets_values`, with the extra widgets that the editor adds to seeds and uploads."""
+    """Each widget's default in `widgets_values` order, with the widgets that the editor adds to seeds and uploads."""
     widgets = {}
     for name, (kind, options) in input_specs(definition).items():
         if kind in _WIDGET_TYPES and not options.get("forceInput"):
@@ -61,7 +61,7 @@ class Workflow:
         return found
 
     def values(self, node: Node) -> dict[str, Any]:
-        """A widget that was added after the file was saved has its default."""
+        """The node's widget values. A widget that was added after the file was saved has its default."""
         defaults = widget_defaults(self.definitions[node["type"]])
         return defaults | dict(zip(defaults, node.get("widgets_values", ()), strict=False))
 
@@ -72,7 +72,7 @@ class Workflow:
             if unknown := changes.keys() - values.keys():
                 raise KeyError(f"{node['type']} has no widget {unknown}")
             node["widgets_values"] = list((values | changes).values())
-            links = {own["link"]: changes[own["name"]] for own in node["inputs"] if own["name"] in changes}
+            links = {socket["link"]: changes[socket["name"]] for socket in node["inputs"] if socket["name"] in changes}
             for number in (*self.nodes("PrimitiveInt"), *self.nodes("PrimitiveFloat")):
                 for link in links.keys() & number["outputs"][0]["links"]:
                     self.set(number, value=links[link])
@@ -83,7 +83,7 @@ class Workflow:
         document["last_node_id"] += 1
         document["last_link_id"] += 1
         new_id, link = document["last_node_id"], document["last_link_id"]
-        slot, target = next((slot, own) for slot, own in enumerate(node["inputs"]) if own["name"] == socket)
+        slot, target = next((slot, entry) for slot, entry in enumerate(node["inputs"]) if entry["name"] == socket)
         new = {
             **{key: node[key] for key in ("size", "flags", "order", "mode")},
             "id": new_id,
@@ -110,8 +110,8 @@ class Workflow:
 
     def use_miniature(self, which: str = "plain") -> None:
         """Swaps the checkpoint loader for the miniature's, at the size and cfg that it is trained for."""
-        for node in (own for kind in _LOADERS for own in self.nodes(kind)):
-            for link in (own for own in self.document["links"] if own[1] == node["id"]):
+        for node in (node for kind in _LOADERS for node in self.nodes(kind)):
+            for link in (link for link in self.document["links"] if link[1] == node["id"]):
                 link[2] += _LOADERS[node["type"]]
             node.update(type="SamecastMiniature", widgets_values=[which], properties={}, inputs=[])
         for node in self.nodes("SamecastStoryPrompts"):
@@ -129,12 +129,14 @@ class Workflow:
             if node["type"] not in _EDITOR_ONLY and node["mode"] != MUTED:
                 real = input_specs(self.definitions[node["type"]])
                 inputs = {name: value for name, value in self.values(node).items() if name in real}
-                inputs |= {own["name"]: sources[own["link"]] for own in node["inputs"] if own["link"] in sources}
+                inputs |= {
+                    socket["name"]: sources[socket["link"]] for socket in node["inputs"] if socket["link"] in sources
+                }
                 prompt[str(node["id"])] = {"class_type": node["type"], "inputs": inputs}
         return prompt
 
 
 def _scaled_down(size: re.Match[str]) -> str:
-    """The miniature's figures have one size, so they need the whole of the shorter side."""
-    sides = [int(own) for own in size.groups()]
-    return "x".join(str(own * SIDE // min(sides) // 8 * 8) for own in sides)
+    """Scales a [size] tag for the miniature, whose figures have one size and need the whole of the shorter side."""
+    sides = [int(side) for side in size.groups()]
+    return "x".join(str(side * SIDE // min(sides) // 8 * 8) for side in sides)

@@ -17,17 +17,17 @@ from ..core.story.story import Story
 
 Graph = Mapping[str, Mapping[str, Any]]
 
-# By an input's name, since `run.py book` has a graph but not its nodes.
+# Picture inputs are known by their names, since `run.py book` has a graph but not its nodes.
 _TAKES_PICTURES = re.compile("image|pixels|samples|latent|destination|source")
 _LOADERS = ("SamecastLoadPages", "LoadImage", "LoadImageOutput", "LoadLatent")
-# These change no picture.
+# These nodes change no picture.
 _PASSING = ("SamecastStoryPrompts", "SamecastPickPages", "EmptyLatentImage", "RebatchImages", "PreviewImage")
-# A sampler and a decoder.
+# A plainly drawn picture has been through two nodes: a sampler and a decoder.
 _PLAIN_STEPS = 2
 
 
 def origin_of(graph: Graph, node: str, take: int) -> Origin:
-    """Of the pictures that come to a node, judged by the nodes that they have been through."""
+    """How the pictures that come to a node were made, judged by the nodes that they have been through."""
     through: dict[str, Mapping[str, Any]] = {}
     waiting = [node] if node in graph else []
     while waiting:
@@ -35,12 +35,12 @@ def origin_of(graph: Graph, node: str, take: int) -> Origin:
             if _TAKES_PICTURES.search(name) and _is_link(graph, link) and link[0] not in through:
                 through[link[0]] = graph[link[0]]
                 waiting.append(link[0])
-    kinds = [own["class_type"] for own in through.values()]
+    kinds = [step["class_type"] for step in through.values()]
     # A custom sampler has its seed in the node that makes its noise.
-    noises = [graph[link[0]] for own in through.values() if _is_link(graph, link := own["inputs"].get("noise"))]
-    inputs = [own["inputs"] for own in (*through.values(), *noises)]
-    seeds = {_number(graph, own[name]) for own in inputs for name in ("seed", "noise_seed") if name in own}
-    finish = Finish.WORKED if sum(own not in _PASSING for own in kinds) > _PLAIN_STEPS else Finish.DRAWN
+    noises = [graph[link[0]] for step in through.values() if _is_link(graph, link := step["inputs"].get("noise"))]
+    inputs = [step["inputs"] for step in (*through.values(), *noises)]
+    seeds = {_number(graph, given[name]) for given in inputs for name in ("seed", "noise_seed") if name in given}
+    finish = Finish.WORKED if sum(kind not in _PASSING for kind in kinds) > _PLAIN_STEPS else Finish.DRAWN
     if "SamecastLoadPages" in kinds:
         return Origin(Finish.RETOUCHED, recipe=hashlib.sha256(repr(graph).encode()).hexdigest()[:16])
     finish = finish if {*_LOADERS}.isdisjoint(kinds) else Finish.RETOUCHED

@@ -28,7 +28,7 @@ class Locator:
         self._function_words = set(self._tokens(FUNCTION_WORDS)[1].values()) if self.in_chunks else set()
 
     def prompt(self, wording: Wording, negative: str = "") -> Prompt | str:
-        """Or a complaint."""
+        """Locates a page's characters among its prompt's tokens. Returns a complaint, as a string, if it cannot."""
         if not self.in_chunks:
             return Prompt(0, ())
         text = wording.text
@@ -39,7 +39,7 @@ class Locator:
         if length > limits.PROMPT_TOKENS:
             return f"comes to over {most} tokens with its style and descriptions, so shorten it."
         characters = []
-        for appearance in (own for own in wording.appearances if not own.is_place):
+        for appearance in (appearance for appearance in wording.appearances if not appearance.is_place):
             subject = [position for span in appearance.subject for position in self._positions(text, tokens, span)]
             if not subject:
                 return f"leaves no tokens for {appearance.name}'s subject, so write the subject as plain words."
@@ -59,11 +59,11 @@ class Locator:
         return len(slots), words
 
     def _positions(self, text: str, tokens: dict[int, int | None], span: Span) -> list[int]:
-        own = list(tokens.values())
+        original = list(tokens.values())
         other = list(self._tokens(text[: span[0]] + _STAND_IN + text[span[1] :])[1].values())
-        before = _common_start(own, other)
-        after = _common_start(own[before:][::-1], other[before:][::-1])
-        return list(tokens)[before : len(own) - after]
+        before = _common_start(original, other)
+        after = _common_start(original[before:][::-1], other[before:][::-1])
+        return list(tokens)[before : len(original) - after]
 
 
 def _common_start(first: list[int | None], second: list[int | None]) -> int:

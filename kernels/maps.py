@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def word_attention(q: Tensor, k: Tensor, heads: int) -> Tensor:
-    """(rows, heads, tokens, prompt tokens). Scores are taken in fp32, since they can overflow fp16."""
+    """Attention as (rows, heads, tokens, prompt tokens). Scores are taken in fp32, since they can overflow fp16."""
     q, k = (rearrange(part.float(), "r n (h d) -> r h n d", h=heads) for part in (q, k))
     return torch.softmax(q @ (k.mT * q.shape[-1] ** -0.5), -1)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def take(tokens: Tensor, positions: Tensor) -> Tensor:
-    """(rows, tokens, width) at (rows, count) positions."""
+    """Gathers from (rows, tokens, width) at (rows, count) positions."""
     return tokens.gather(1, positions[..., None].expand(-1, -1, tokens.shape[2]))
 
 

@@ -27,11 +27,13 @@ def routed(q: Tensor, k: Tensor, v: Tensor, heads: int, masks: Tensor, strength:
 
     Its background reads the page alone. Its subject also reads the other pages' subjects, perhaps in place of itself.
     """
-    own = torch.zeros_like(masks)
-    own[0] = True
+    first_page = torch.zeros_like(masks)
+    first_page[0] = True
     keys, values = k.flatten(0, 1), v.flatten(0, 1)
-    visible = torch.where(masks[0, :, None], (own ^ masks if replaces else own | masks).flatten(), own.flatten())
-    plain = masked_attention(q, keys, values, heads, own.flatten())
+    visible = torch.where(
+        masks[0, :, None], (first_page ^ masks if replaces else first_page | masks).flatten(), first_page.flatten()
+    )
+    plain = masked_attention(q, keys, values, heads, first_page.flatten())
     return (1 - strength) * plain + strength * masked_attention(q, keys, values, heads, visible)
 
 
@@ -45,10 +47,10 @@ def sharpened(maps: Tensor, features: Tensor, grid: tuple[int, int]) -> Tensor:
     unit = centred / centred.norm(dim=1, keepdim=True)
     border = [y * width + x for y in (0, height - 1) for x in range(width)]
     border += [y * width + x for x in (0, width - 1) for y in range(height)]
-    nearest = [sorted(float(token @ unit[own]) for own in border)[-(len(border) // 4) :] for token in unit]
+    nearest = [sorted(float(token @ unit[position]) for position in border)[-(len(border) // 4) :] for token in unit]
     favour = maps * (1 - torch.tensor(nearest).mean(1).clamp_min(0)) ** 2
-    typical = [((own - own.mean())[:, None] * unit).sum(0) for own in favour]
-    return maps**0.5 * torch.stack([(1 + F.cosine_similarity(unit, own[None])) / 2 for own in typical]) ** 2
+    typical = [((weights - weights.mean())[:, None] * unit).sum(0) for weights in favour]
+    return maps**0.5 * torch.stack([(1 + F.cosine_similarity(unit, direction[None])) / 2 for direction in typical]) ** 2
 
 
 def total_similarity(tokens: Tensor) -> Tensor:
@@ -72,7 +74,7 @@ def prune(tokens: Tensor, grid: tuple[int, int], ratio: float, noise: Tensor) ->
 
 
 def amplitude(tokens: Tensor) -> Tensor:
-    """FreqTS's equations 6 and 7."""
+    """Each token's summed amplitude spectrum: FreqTS's equations 6 and 7."""
     spectrum: Tensor = torch.fft.fft(tokens)
     return spectrum.abs().sum(-1)
 
@@ -104,7 +106,7 @@ def robust_weights(terms: Tensor, targets: Tensor, ridge: float, rounds: int) ->
     """Iteratively reweighted ridge regression, with every page's equations stacked."""
     terms, targets, errors = terms.double().mT, targets.double()[..., None], torch.ones(len(terms), 1, 1)
     for _ in range(rounds + 1):
-        left, right = ((own / errors).flatten(0, 1) for own in (terms, targets))
+        left, right = ((side / errors).flatten(0, 1) for side in (terms, targets))
         penalty = (ridge**0.5 * left.norm(dim=0)).diag()
         weights: Tensor = torch.linalg.lstsq(torch.cat([left, penalty]), F.pad(right, (0, 0, 0, len(penalty)))).solution
         errors = (terms @ weights - targets).norm(dim=1, keepdim=True)

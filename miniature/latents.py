@@ -20,7 +20,7 @@ def to_picture(latent: Tensor) -> Tensor:
 
 
 def from_pixels(pixels: Tensor) -> Tensor:
-    """(pages, 3, height, width), from 0 to 1. Saturation gives the mask away."""
+    """Encodes (pages, 3, height, width) pixels from 0 to 1. The mask is read off their saturation."""
     colours = F.avg_pool2d(pixels, SCALE)
     saturation = 1 - colours.amin(1, keepdim=True) / colours.amax(1, keepdim=True).clamp_min(1e-3)
     return to_latent(torch.cat([colours, ((saturation - 0.5) / 0.4).clamp(0, 1)], 1))

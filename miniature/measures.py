@@ -48,7 +48,7 @@ def view(latents: Tensor) -> float:
 
 
 def centres(masks: Tensor) -> Tensor:
-    """(pages, 2): x and y, in page widths."""
+    """Each mask's centre, (pages, 2): x and y, in page widths."""
     weights = masks / masks.sum((1, 2), keepdim=True)
     x, y = (weights.sum(axis) @ (torch.arange(masks.shape[3 - axis]) + 0.5) for axis in (1, 2))
     return torch.stack([x, y], 1) / masks.shape[2]
@@ -78,13 +78,13 @@ def grain(latents: Tensor) -> Tensor:
 
 
 def iou(latents: Tensor, masks: Tensor) -> float:
-    """The mean over pages. `masks` may be at the pictures' size."""
+    """The mean intersection over union of `masks` and the true masks. `masks` may be at the pictures' size."""
     ours, true = F.interpolate(masks[None], latents.shape[2:])[0] > 0.5, true_masks(latents)
     return float(((ours & true).sum((1, 2)) / (ours | true).sum((1, 2))).mean())
 
 
 def psnr(latents: Tensor, reference: Tensor) -> float:
-    """From the squared error of the colours, pooled over all pages."""
+    """The PSNR in decibels, from the squared error of the colours, pooled over all pages."""
     error = float((to_picture(latents) - to_picture(reference))[:, :3].square().mean())
     return -10 * math.log10(error) if error else math.inf
 

@@ -80,13 +80,15 @@ class Miniature:
 
     @property
     def unet(self) -> dict[str, Any]:
-        # Narrower, which keeps all the weights under 25 MB.
+        # The posed models are narrower, which keeps all the weights under 25 MB.
         return MINIATURE_UNET | {"channel_mult": [1, 2, 3]} if self.posed else MINIATURE_UNET
 
 
 PLAIN = Miniature("plain", posed=False, seed=0)
 FLOW = Miniature("flow", posed=False, seed=3, flow=True)
-MINIATURES = {own.name: own for own in (PLAIN, Miniature("tuning", True, 1), Miniature("held_out", True, 2), FLOW)}
+MINIATURES = {
+    which.name: which for which in (PLAIN, Miniature("tuning", True, 1), Miniature("held_out", True, 2), FLOW)
+}
 
 
 class _Operations(comfy.ops.manual_cast):

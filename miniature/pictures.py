@@ -20,7 +20,7 @@ Flags = NDArray[np.bool_]
 
 SIZE = 32
 KINDS = ("cat", "robot", "fish", "ghost")
-# Muted, because only characters may be fully saturated.
+# Each ground's colour. They are muted, because only characters may be fully saturated.
 GROUNDS = {
     "forest": (0.24, 0.44, 0.26),
     "desert": (0.84, 0.70, 0.46),
@@ -53,7 +53,7 @@ class Figure:
     pose: str = ""
     outfit: str = ""
     outfit_hue: float = 0.0
-    # Without one, it has a belly.
+    # Without a pattern, the figure has a belly.
     pattern: str | None = None
 
 
@@ -80,7 +80,7 @@ def parts_of(figure: Figure) -> Parts:
 
 
 def to_pixels(samples: NDArray[Any]) -> Plane:
-    """(height, width, ...) samples, averaged."""
+    """Averages (height, width, ...) samples into pixels."""
     pixels: Plane = samples.reshape(SIZE, _SUPERSAMPLE, SIZE, _SUPERSAMPLE, *samples.shape[2:]).mean((1, 3))
     return pixels
 
@@ -110,8 +110,8 @@ def picture_with_reference(rng: np.random.Generator) -> tuple[Plane, str, Plane]
     figures: list[Figure] = []
     while not figures:
         figures, ground, who = _random_scene(rng, False)
-    own = figures[rng.integers(len(figures))]
-    alone = _placed(rng, own.kind, np.array([own.body_hue, own.belly_hue]), 0, SIZE, rng.uniform(7, 10))
+    figure = figures[rng.integers(len(figures))]
+    alone = _placed(rng, figure.kind, np.array([figure.body_hue, figure.belly_hue]), 0, SIZE, rng.uniform(7, 10))
     reference = _under_a_sky(rng, [alone], str(rng.choice(list(GROUNDS))))
     return _under_a_sky(rng, figures, ground), f"{who} in the {ground}", reference
 
@@ -146,9 +146,9 @@ def _under_a_sky(rng: np.random.Generator, figures: list[Figure], ground: str) -
 
 
 def _dressed(rng: np.random.Generator, figures: list[Figure], who: str) -> tuple[list[Figure], str]:
-    """The text encoder knows no word order, so a pose or an outfit is that of every figure in the picture."""
+    """Adds a pose, an outfit and patterns. The encoder knows no word order, so all figures share pose and outfit."""
     pose, outfit = (str(rng.choice(list(names), p=[0.5, 0.25, 0.25])) for names in (POSES, OUTFITS))
-    # By body hue, so that twins stay identical.
+    # Looks are keyed by body hue, so that twins stay identical.
     looks = {figure.body_hue: (rng.random(), str(rng.choice(list(PATTERNS)))) for figure in figures}
     dressed = []
     for figure in figures:

@@ -42,11 +42,11 @@ def read_one(latent: Tensor, kinds: Sequence[str] = KINDS) -> Seen | None:
 
 
 def read_two(latent: Tensor, kinds: tuple[str, str], placed: bool = False) -> list[Seen | None]:
-    """In the order of `kinds`. A pair stands one to each half: as `placed`, or as their silhouettes suggest."""
+    """Reads two figures in the order of `kinds`, one in each half: as `placed`, or as their silhouettes suggest."""
     picture, left = to_picture(latent).double().numpy(), np.arange(SIZE) < SIZE // 2
     masks = [_largest((picture[3] > 0.5) & side) for side in (left, ~left)]
     masks = [
-        own if own is not None and abs(own.nonzero()[1].mean() + 0.5 - SIZE / 2) > _APART else None for own in masks
+        mask if mask is not None and abs(mask.nonzero()[1].mean() + 0.5 - SIZE / 2) > _APART else None for mask in masks
     ]
 
     def fit(order: list[Flags | None]) -> float:

@@ -63,7 +63,7 @@ class Batches:
         self.tokenizer = comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer
 
     def __call__(self, seed: int) -> tuple[torch.Tensor, ...]:
-        """Every third batch of the flow miniature's also has references."""
+        """Makes one batch. Every third batch of the flow miniature's also has references."""
         rng, referenced = np.random.default_rng(seed), self.which.flow and not seed % 3
         drawn = (
             picture_with_reference(rng) if referenced else random_picture(rng, self.which.posed) for _ in range(BATCH)
@@ -76,7 +76,7 @@ class Batches:
             # Stray words teach it to pass over whatever else a user writes.
             ids += rng.integers(1, VOCABULARY - 2, rng.integers(16) * (rng.random() < 0.6)).tolist()
             row[: len(ids)] = torch.tensor(ids)
-        latents, *others = (to_latent(torch.from_numpy(np.stack(own)).float()) for own in (pictures, *references))
+        latents, *others = (to_latent(torch.from_numpy(np.stack(planes)).float()) for planes in (pictures, *references))
         return latents, self.table[tokens], *others
 
 
@@ -103,14 +103,14 @@ class Muon(torch.optim.Optimizer):
 
 
 def matmul_attention(_: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, heads: int, **__: Any) -> torch.Tensor:
-    """On a CPU this trains faster than the fused kernel."""
+    """Attention by plain matrix products. On a CPU this trains faster than the fused kernel."""
     q, k, v = (einops.rearrange(part, "b n (h d) -> b h n d", h=heads) for part in (q, k, v))
     weights = torch.softmax(q * q.shape[-1] ** -0.5 @ k.mT, -1)
     return einops.rearrange(weights @ v, "b h n d -> b n (h d)")
 
 
 def has_bf16() -> bool:
-    """A CPU that has to emulate it is many times slower in it."""
+    """Whether the CPU has native bf16. A CPU that has to emulate it is many times slower in it."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
 
 

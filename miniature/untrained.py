@@ -15,7 +15,7 @@ from .model import MINIATURE_UNET
 
 
 def randomise(module: torch.nn.Module, seed: int = 0) -> None:
-    """Keeps activations near unit size. Large layers repeat one draw, which is far quicker to make."""
+    """Sets random weights that keep activations near unit size. Large layers repeat one draw, which is far quicker."""
     pool = torch.randn(2**20 + 7, generator=torch.Generator().manual_seed(seed))
     for index, (name, weight) in enumerate([*module.named_parameters(), *module.named_buffers()]):
         if weight.ndim < 2:

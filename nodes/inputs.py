@@ -73,7 +73,7 @@ def ksampler_inputs() -> list[io.Input]:
 
 
 def as_mask_batch(masks: Tensor | None) -> Tensor | None:
-    """Nodes give masks with two, three or four dimensions."""
+    """Reshapes masks to (count, height, width), since nodes give them with two, three or four dimensions."""
     return None if masks is None else masks.reshape(-1, *masks.shape[-2:]).float()
 
 
@@ -107,18 +107,18 @@ def typesetter_for(font: str | None, node: str) -> Typesetter:
 def shown_together(outputs: Iterable[Mapping[str, Sequence[Any]]]) -> io.NodeOutput:
     """What the editor shows for several runs of a node, as the host would join it."""
     shown = defaultdict[str, list[Any]](list)
-    for key, own in (item for output in outputs for item in output.items()):
-        shown[key] += own
+    for key, values in (item for output in outputs for item in output.items()):
+        shown[key] += values
     return io.NodeOutput(ui=dict(shown))
 
 
 def typed(value: Any) -> Any:
-    """From a node's input, listed or not, as `validate_inputs` gets it. None if it is linked."""
+    """The value typed into an input, which `validate_inputs` may get in a list. None if the input is linked."""
     return value[0] if isinstance(value, list | tuple) else value
 
 
 def refusal(check: Callable[[], object]) -> bool | str:
-    """As `validate_inputs` answers."""
+    """Runs a check, and answers as `validate_inputs` must: True, or the error's message."""
     try:
         check()
     except SamecastError as error:

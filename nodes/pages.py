@@ -25,7 +25,7 @@ from ..host.saved import SavedLatents, origin_of
 from .inputs import CATEGORY, refusal, shown_together, story_in, typed
 from .parts import Gathered, gathered
 
-# Sides are rounded when a page is enlarged.
+# How far two pages' aspects may differ, since sides are rounded when a page is enlarged.
 _SAME_SHAPE = 0.02
 
 
@@ -47,13 +47,13 @@ def _opened(book: str, node: str) -> Iterator[Path]:
 class _BookNode(io.ComfyNode):
     @classmethod
     def validate_inputs(cls, book: Any) -> bool | str:
-        """Before anything is drawn. A linked name is not known yet."""
+        """Checks the book's name before anything is drawn. A linked name is not known yet."""
         root, node = Path(folder_paths.get_output_directory()), str(cls.define_schema().display_name)
         return refusal(lambda: book_folder(root, "_" if typed(book) is None else typed(book), node))
 
     @classmethod
     def fingerprint_inputs(cls, **_: Any) -> float:
-        """New each time, because the folder can change between runs. The host would take math.nan for itself."""
+        """Makes the node run every time, as the folder can change. The host would take `math.nan` as unchanged."""
         return float("nan")
 
 
@@ -77,24 +77,24 @@ class SavePages(_BookNode):
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
-        return shown_together(cls._save(own, **own.settings) for own in gathered(lists, "Save Pages"))
+        return shown_together(cls._save(pages, **pages.settings) for pages in gathered(lists, "Save Pages"))
 
     @classmethod
     def _save(cls, pages: Gathered, book: str) -> dict[str, list[Any]]:
-        own, images = pages.book, pages.images
-        if broken := [at for at, image in zip(own.shown, images, strict=True) if not image.isfinite().all()]:
+        drawn, images = pages.book, pages.images
+        if broken := [at for at, image in zip(drawn.shown, images, strict=True) if not image.isfinite().all()]:
             raise SamecastError(
                 f"Save Pages: page {broken[0] + 1} holds NaN, so decode it with a VAE that works in fp32."
             )
         graph, extra, node = (getattr(cls.hidden, name, None) for name in ("prompt", "extra_pnginfo", "unique_id"))
-        origin = origin_of(graph or {}, str(node), own.variation)
+        origin = origin_of(graph or {}, str(node), drawn.variation)
         texts = (
             {} if comfy.cli_args.args.disable_metadata or not graph else {"prompt": _as_queued(graph), **(extra or {})}
         )
         with _opened(book, "Save Pages") as folder:
-            pictures = zip(own.shown, map(to_picture, images), strict=True)
+            pictures = zip(drawn.shown, map(to_picture, images), strict=True)
             saved = save_pages(
-                folder, own.story, pictures, origin, {name: json.dumps(one) for name, one in texts.items()}
+                folder, drawn.story, pictures, origin, {name: json.dumps(value) for name, value in texts.items()}
             )
         paths = [path.relative_to(folder_paths.get_output_directory()) for path in saved.files]
         shown = [{"filename": path.name, "subfolder": path.parent.as_posix(), "type": "output"} for path in paths]
@@ -102,8 +102,8 @@ class SavePages(_BookNode):
 
 
 def _as_queued(graph: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """The host notes each node's fingerprint in the graph, and NaN is no JSON."""
-    return {key: {name: own for name, own in node.items() if name != "is_changed"} for key, node in graph.items()}
+    """The graph without the fingerprints that the host notes in it, since NaN is not valid JSON."""
+    return {key: {name: value for name, value in node.items() if name != "is_changed"} for key, node in graph.items()}
 
 
 class LoadPages(_BookNode):
@@ -129,19 +129,19 @@ class LoadPages(_BookNode):
 
     @classmethod
     def execute(cls, positive: Conditioning, book: str, vae: Any = None) -> io.NodeOutput:
-        own = story_in(positive, "Load Pages")
+        wanted = story_in(positive, "Load Pages")
         with _opened(book, "Load Pages") as folder:
-            pictures = list(load_pages(folder, own.story, own.shown))
+            pictures = list(load_pages(folder, wanted.story, wanted.shown))
         width, height = max((picture.size for picture in pictures), key=math.prod)
         images = torch.empty(len(pictures), height, width, 3)
-        for row, (at, picture) in enumerate(zip(own.shown, pictures, strict=True)):
+        for row, (at, picture) in enumerate(zip(wanted.shown, pictures, strict=True)):
             if abs(picture.width * height / (picture.height * width) - 1) > _SAME_SHAPE:
                 raise SamecastError(
                     f"Load Pages: page {at + 1} is {picture.width}x{picture.height}, another shape than {width}x"
                     f"{height}, so load it alone with Pick Pages, or crop its file."
                 )
             images[row] = to_tensor(picture.resize((width, height), Image.Resampling.LANCZOS))[0]
-        latents = own.latents if vae is None else SavedLatents(folder, own.story, vae)
+        latents = wanted.latents if vae is None else SavedLatents(folder, wanted.story, vae)
         return io.NodeOutput(images, show_pages(positive, latents=latents))
 
 

@@ -94,13 +94,13 @@ class PrintBook(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, title: Any, author: Any = "", font: Any = "") -> bool | str:
-        """Before anything is drawn. What is linked is not known yet."""
+        """Checks the title, author and font before anything is drawn. What is linked is not known yet."""
         title, author, font = map(typed, (title, author, font))
         return refusal(lambda: _headings("_" if title is None else title, author or "", typesetter_for(font, _NODE)))
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
-        return shown_together(cls._print(own, **own.settings) for own in gathered(lists, _NODE))
+        return shown_together(cls._print(given, **given.settings) for given in gathered(lists, _NODE))
 
     @staticmethod
     def _print(
@@ -123,11 +123,11 @@ class PrintBook(io.ComfyNode):
         # The lines themselves are prompts, and in English whatever the book's language.
         words = [
             title,
-            *(own for page in pages for own in (page.tags.caption or "", *(said for _, said in page.tags.speech))),
+            *(text for page in pages for text in (page.tags.caption or "", *(said for _, said in page.tags.speech))),
         ]
         rtl = reads_right_to_left("".join(words)) if reading == _AUTOMATIC else reading == _RIGHT_TO_LEFT
         masks: Sequence[Tensor | None] = given.masks or [None for _ in pages]
-        printed = [_printed(*own) for own in zip(pages, images, masks, strict=True)]
+        printed = [_printed(*parts) for parts in zip(pages, images, masks, strict=True)]
         paper = PAPERS[_USUAL_PAPERS[layout] if size == _USUAL else size]
         job = Job(title, author, printed, paper, rtl, typesetter)
         document = (
@@ -143,7 +143,9 @@ class PrintBook(io.ComfyNode):
                     write_cbz(document, typesetter, pictures, min(resolutions(document, printed)), unfinished)
                 else:
                     typesetter.write_pdf(document, pictures, unfinished)
-            shown = torch.cat([to_tensor(own.convert("RGB")) for own in previews(document, typesetter, pictures)])
+            shown = torch.cat(
+                [to_tensor(preview.convert("RGB")) for preview in previews(document, typesetter, pictures)]
+            )
         file = {"filename": path.name, "subfolder": _FOLDER.as_posix(), "type": "output"}
         return {
             **ui.PreviewImage(shown).as_dict(),
@@ -166,13 +168,13 @@ def _headings(title: str, author: str, typesetter: Typesetter) -> tuple[str, str
 
 def _refuse_missing_letters(pages: list[Page], texts: list[list[str]], typesetter: Typesetter) -> None:
     missing = typesetter.missing(itertools.chain(*texts))
-    found = ((page, missing & {*"".join(own)}) for page, own in zip(pages, texts, strict=True))
+    found = ((page, missing & {*"".join(page_texts)}) for page, page_texts in zip(pages, texts, strict=True))
     if said := [f"on page {page.number}, {lacking(letters)}." for page, letters in found if letters]:
         raise SamecastError(f"{_NODE}: " + "\nAlso ".join(said))
 
 
 def _printed(page: Page, image: Tensor, mask: Tensor | None) -> Printed:
-    """Without Subject Mask a page's mask covers it, which says nothing."""
+    """What the layouts need of a page. Without Subject Mask its mask covers everything, and so is ignored."""
     pixels = (image.shape[1], image.shape[0])
     if mask is None or bool((mask > 0.5).all()):
         return Printed(page, pixels)
@@ -180,7 +182,7 @@ def _printed(page: Page, image: Tensor, mask: Tensor | None) -> Printed:
     labels = mask_to_labels(small, len(page.names))
     # A character that was not found may be anywhere.
     return Printed(
-        page, pixels, labels.numpy() if all((labels == own).any() for own in range(len(page.names))) else None
+        page, pixels, labels.numpy() if all((labels == label).any() for label in range(len(page.names))) else None
     )
 
 

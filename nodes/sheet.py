@@ -12,7 +12,7 @@ from torch import Tensor
 from ..core import limits
 from ..core.book.book import Book
 from ..core.errors import SamecastError, check_range
-from ..core.output.sheet import Panel, draw_sheet
+from ..core.output.sheet import Cell, draw_sheet
 from ..core.story.text import tidy
 from ..host.prompts import book_of
 from .inputs import CATEGORY, font_input, masks_for, refusal, typed, typesetter_for
@@ -48,26 +48,28 @@ class StorySheet(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, font: Any = "") -> bool | str:
-        """Before anything is drawn."""
+        """Checks the font before anything is drawn."""
         return refusal(lambda: typesetter_for(typed(font), _NODE))
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
         if any(map(book_of, lists.get("positive", ()))):
             found = gathered(lists, _NODE)
-            return io.NodeOutput([_sheet(own.images, _panels(own.book), own.masks, **own.settings) for own in found])
+            return io.NodeOutput(
+                [_sheet(given.images, _cells(given.book), given.masks, **given.settings) for given in found]
+            )
         lists.pop("positive", None)
-        return io.NodeOutput([_numbered_sheet(**own) for own in each(lists)])
+        return io.NodeOutput([_numbered_sheet(**inputs) for inputs in each(lists)])
 
 
 def _numbered_sheet(images: Tensor, masks: Tensor | None = None, **settings: Any) -> Tensor:
-    panels, masks = [Panel(str(number + 1)) for number in range(len(images))], masks_for(masks, len(images), _NODE)
-    return _sheet(list(images), panels, None if masks is None else list(masks), **settings)
+    cells, masks = [Cell(str(number + 1)) for number in range(len(images))], masks_for(masks, len(images), _NODE)
+    return _sheet(list(images), cells, None if masks is None else list(masks), **settings)
 
 
 def _sheet(
     images: Sequence[Tensor],
-    panels: list[Panel],
+    cells: list[Cell],
     masks: Sequence[Tensor] | None,
     columns: int = 0,
     font: str = "",
@@ -77,16 +79,16 @@ def _sheet(
     check_range(_NODE, "columns", columns, 0, limits.PAGES)
     if len(heading) > limits.LINE_CHARACTERS:
         raise SamecastError(f"{_NODE}: the heading is too long, so keep it to {limits.LINE_CHARACTERS} characters.")
-    panels = panels if numbers else [replace(own, label="") for own in panels]
-    return draw_sheet(images, panels, masks, columns, typesetter_for(font, _NODE), tidy(heading))
+    cells = cells if numbers else [replace(cell, label="") for cell in cells]
+    return draw_sheet(images, cells, masks, columns, typesetter_for(font, _NODE), tidy(heading))
 
 
-def _panels(book: Book) -> list[Panel]:
+def _cells(book: Book) -> list[Cell]:
     cast = [character.name for character in book.story.cast]
     take = f", take {book.variation}" if book.variation else ""
-    panels = []
+    cells = []
     for page in (book.story.pages[index] for index in book.shown):
         caption = page.text if page.tags.caption is None else page.tags.caption
         lines = filter(None, [caption, *(f"{name}: {text}" for name, text in page.tags.speech)])
-        panels.append(Panel(f"{page.number}{take}", "\n".join(lines), tuple(map(cast.index, page.names))))
-    return panels
+        cells.append(Cell(f"{page.number}{take}", "\n".join(lines), tuple(map(cast.index, page.names))))
+    return cells

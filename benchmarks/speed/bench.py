@@ -16,9 +16,9 @@ from ...miniature import measures
 from ..harness import resumably
 from .methods import DIFFUSION, SAMPLERS, Drawn, Field, Job, Method, draw
 
-# Pages in one job.
+# How many pages one job draws.
 PART = 8
-# Each heat's pages, and how many pairs go on from it.
+# For each elimination round: how many pages it draws, and how many sampler and scheduler pairs survive it.
 _HEATS = ((2, 12), (PART, 3))
 
 Entry = tuple[Method, float]
@@ -45,12 +45,12 @@ class Bench:
     field: Field = DIFFUSION
 
     def drawn(self, entries: Iterable[Entry], seeds: Sequence[range]) -> dict[Entry, list[Drawn]]:
-        jobs = {entry: [Job(*entry, self.miniature, own) for own in seeds] for entry in entries}
+        jobs = {entry: [Job(*entry, self.miniature, part) for part in seeds] for entry in entries}
         found = resumably(draw, itertools.chain(*jobs.values()), self.saved, resume=True)
-        return {entry: [found[job] for job in own] for entry, own in jobs.items()}
+        return {entry: [found[job] for job in entry_jobs] for entry, entry_jobs in jobs.items()}
 
     def scores(self, entries: Sequence[Entry], count: int) -> dict[Entry, Score]:
-        """On `count` pages, or stories if the methods share."""
+        """Scores each entry on `count` pages, or on `count` stories if the methods share attention."""
         shared = entries[0][0].shares
         converged = replace(self.field.converged, preset=DEFAULTS) if shared else self.field.converged
         seeds, part = range(self.first_seed, self.first_seed + count), 1 if shared else PART
@@ -59,7 +59,7 @@ class Bench:
         return {(method, cfg): _score(drawn[method, cfg], drawn[converged, cfg]) for method, cfg in entries}
 
     def finalists(self) -> dict[tuple[int, float], list[Method]]:
-        """For each number of evaluations and each cfg, the stock pairs that come through the heats."""
+        """Finds the best stock sampler and scheduler pairs for each number of evaluations and each cfg."""
         left = {
             (evaluations, cfg): [
                 Method.within(*pair, evaluations) for pair in itertools.product(SAMPLERS, self.field.schedulers)
@@ -67,16 +67,16 @@ class Bench:
             for evaluations, cfg in itertools.product(self.field.evaluations, self.field.cfgs)
         }
         for pages, kept in _HEATS:
-            found = self.scores([(method, cfg) for (_, cfg), own in left.items() for method in own], pages)
-            for (evaluations, cfg), own in left.items():
-                assert all(found[method, cfg].evaluations <= evaluations for method in own)
-                means = {method: found[method, cfg].mean for method in own}
-                own[:] = sorted(own, key=means.__getitem__, reverse=True)[:kept]
+            found = self.scores([(method, cfg) for (_, cfg), methods in left.items() for method in methods], pages)
+            for (evaluations, cfg), methods in left.items():
+                assert all(found[method, cfg].evaluations <= evaluations for method in methods)
+                means = {method: found[method, cfg].mean for method in methods}
+                methods[:] = sorted(methods, key=means.__getitem__, reverse=True)[:kept]
         return left
 
 
 def _score(drawn: Sequence[Drawn], converged: Sequence[Drawn]) -> Score:
-    ours, true = (torch.from_numpy(np.concatenate([one.latents for one in own])) for own in (drawn, converged))
+    ours, true = (torch.from_numpy(np.concatenate([part.latents for part in parts])) for parts in (drawn, converged))
     pages = list(map(measures.psnr, ours.nan_to_num().split(1), true.split(1)))
-    evaluations = fmean(own.evaluations for own in drawn)
+    evaluations = fmean(part.evaluations for part in drawn)
     return Score(measures.psnr(ours.nan_to_num(), true), fmean(pages), min(pages), evaluations)

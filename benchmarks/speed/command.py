@@ -27,7 +27,7 @@ CFGS = DIFFUSION.cfgs
 _PSNR = [f"PSNR at cfg {cfg:g}" for cfg in CFGS]
 _OURS, _STOCK = "Fitted Steps", "The best stock pair"
 
-# For each cfg, each line's scores.
+# The scores to plot, by cfg and then by the line's name.
 Curves = defaultdict[float, defaultdict[str, list[Score]]]
 
 
@@ -48,7 +48,7 @@ STORIES = {
 
 
 def _skippers(spectrum: Path | None) -> dict[str, list[Method]]:
-    """Each on 25 steps of DPM++ 2M Karras."""
+    """The methods that skip steps, each applied to 25 steps of DPM++ 2M Karras."""
     return {
         "Step Forecast": [Method(preset=Preset({"StepForecast": {"skip": skip}})) for skip in (0.36, 0.52)],
         "EasyCache": [Method(easy_cache=threshold) for threshold in (0.2, 1.5)],
@@ -64,43 +64,45 @@ def solvers(bench: Bench, pages: int, curves: Curves) -> str:
     # Each fit is made once, here, so that the pages' evaluations are counted without it.
     fits = bench.drawn(fitted, [range(1)])
     finalists = bench.finalists()
-    found = bench.scores([*fitted, *((method, cfg) for (_, cfg), own in finalists.items() for method in own)], pages)
+    found = bench.scores(
+        [*fitted, *((method, cfg) for (_, cfg), methods in finalists.items() for method in methods)], pages
+    )
     lines = []
     for cfg, evaluations in itertools.product(bench.field.cfgs, bench.field.evaluations):
         stock = {method: found[method, cfg] for method in finalists[evaluations, cfg]}
         ours, best = found[Method.fitted(evaluations), cfg], max(stock.items(), key=lambda item: item[1].pooled)
-        leads = ours.pooled - best[1].pooled, ours.mean - max(own.mean for own in stock.values())
+        leads = ours.pooled - best[1].pooled, ours.mean - max(score.mean for score in stock.values())
         pair = f"`{best[0].sampler}`, {best[0].scheduler}"
         lines.append([f"{cfg:g}", evaluations, ours, best[1], pair, "{:.1f} / {:.1f}".format(*leads)])
         curves[cfg][_OURS].append(ours)
         curves[cfg][_STOCK].append(best[1])
-    reports = "\n".join(f"- {own[0].notes}" for own in fits.values())
+    reports = "\n".join(f"- {drawn[0].notes}" for drawn in fits.values())
     return f"{table(['cfg', 'Evaluations', _OURS, _STOCK, 'Which is', 'Lead'], lines)}\n\n{reports}"
 
 
 def skippers(bench: Bench, pages: int, spectrum: Path | None, curves: Curves) -> str:
-    rows = [(name, method) for name, own in _skippers(spectrum).items() for method in own]
+    rows = [(name, method) for name, methods in _skippers(spectrum).items() for method in methods]
     found = bench.scores([(method, cfg) for _, method in rows for cfg in CFGS], pages)
     lines = []
     for name, method in rows:
         scores = [found[method, cfg] for cfg in CFGS]
-        lines.append([name, *(f"{own} at {own.evaluations:.1f}" for own in scores)])
-        for cfg, own in zip(CFGS, scores, strict=True):
-            curves[cfg][name].append(own)
-    return table(["", *(f"{own}, and evaluations" for own in _PSNR)], lines)
+        lines.append([name, *(f"{score} at {score.evaluations:.1f}" for score in scores)])
+        for cfg, score in zip(CFGS, scores, strict=True):
+            curves[cfg][name].append(score)
+    return table(["", *(f"{column}, and evaluations" for column in _PSNR)], lines)
 
 
 def stories(bench: Bench, count: int, gains: Mapping[str, float]) -> str:
     found = bench.scores(list(itertools.product(STORIES.values(), CFGS)), count)
-    lines = [[name, f"{gains[name]:.2f}x", *(found[own, cfg] for cfg in CFGS)] for name, own in STORIES.items()]
+    lines = [[name, f"{gains[name]:.2f}x", *(found[method, cfg] for cfg in CFGS)] for name, method in STORIES.items()]
     # A page that is drawn again would be compared with another picture, and would show here.
-    ran = ", ".join(f"{max(found[own, cfg].evaluations for cfg in CFGS):.1f}" for own in STORIES.values())
+    ran = ", ".join(f"{max(found[method, cfg].evaluations for cfg in CFGS):.1f}" for method in STORIES.values())
     return f"{table(['With sharing', 'Fewer FLOPs', *_PSNR], lines)}\n\nEvaluations a page, row by row: {ran}."
 
 
 def fewer_flops(rows: Mapping[str, Method], saved: Path) -> dict[str, float]:
-    """Than the row called plain."""
-    jobs = {name: (own.preset, own.steps, PAGES, SIDE, own.scheduler) for name, own in rows.items()}
+    """How many times fewer FLOPs each row takes than the row called plain."""
+    jobs = {name: (method.preset, method.steps, PAGES, SIDE, method.scheduler) for name, method in rows.items()}
     flops = resumably(story_flops, jobs.values(), saved, resume=True)
     return {name: flops[jobs["plain"]] / flops[job] for name, job in jobs.items()}
 
@@ -111,7 +113,7 @@ def plot(curves: Curves, path: Path) -> None:
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     for axes, (cfg, lines) in zip(figure.subplots(1, len(curves), sharey=True), curves.items(), strict=True):
         for (name, scores), marker in zip(lines.items(), "osx^v", strict=False):
-            points = sorted((own.evaluations, own.pooled) for own in scores)
+            points = sorted((score.evaluations, score.pooled) for score in scores)
             axes.plot(*zip(*points, strict=True), marker=marker, label=name, linewidth=2.5 if name == _OURS else 1)
         axes.grid(alpha=0.3)
         axes.set(title=f"cfg {cfg:g}", xlabel="Evaluations a page")
@@ -136,7 +138,7 @@ def main() -> None:
     bench = Bench(options.miniature, first_seed(options), saved / "pages")
 
     papers = {**presets.ABLATION, "ours: sharing": presets.DEFAULTS, "ours: both papers": presets.BOTH_PAPERS}
-    rows = {name: Method("euler", "normal", PLAIN_STEPS, own) for name, own in papers.items()}
+    rows = {name: Method("euler", "normal", PLAIN_STEPS, preset) for name, preset in papers.items()}
     gains = fewer_flops(rows | STORIES, saved / "flops")
     curves: Curves = defaultdict(lambda: defaultdict(list))
     parts = [

@@ -50,7 +50,7 @@ class Method:
 
     @classmethod
     def within(cls, sampler: str, scheduler: str, evaluations: int) -> Method:
-        """The last steps of a higher-order sampler take fewer evaluations."""
+        """The method with the most steps that fit in `evaluations`. A higher-order sampler's last steps take fewer."""
         each = SAMPLERS[sampler]
         return cls(sampler, scheduler, (evaluations + each * (each - 1) // 2) // each)
 
@@ -94,10 +94,10 @@ class Drawn(NamedTuple):
 
 
 def prompt_of(seed: int) -> str:
-    """Never one of the fit's pilots."""
+    """A random prompt that is not one of those that Fitted Steps is fitted on."""
     scenes = itertools.product(KINDS, itertools.starmap(Scene, itertools.product(GROUNDS, POSES, OUTFITS)))
     prompts = [" ".join(scene.line(f"a {kind}").split()) for kind, scene in scenes]
-    return str(np.random.default_rng(seed).choice([own for own in prompts if own not in PROMPTS]))
+    return str(np.random.default_rng(seed).choice([prompt for prompt in prompts if prompt not in PROMPTS]))
 
 
 def draw(job: Job) -> Drawn:
@@ -109,7 +109,9 @@ def draw(job: Job) -> Drawn:
     model = _with_rivals(model, method)
     if method.shares:
         trials = [Trial(job.miniature, seed) for seed in job.seeds]
-        books = [write(cast_of(Pip=own.kinds[0]), [one.line("Pip") for one in own.scenes], clip) for own in trials]
+        books = [
+            write(cast_of(Pip=trial.kinds[0]), [scene.line("Pip") for scene in trial.scenes], clip) for trial in trials
+        ]
         noises = [
             comfy.sample.prepare_noise(latent["samples"], seed)
             for (_, latent), seed in zip(books, job.seeds, strict=True)
@@ -120,11 +122,11 @@ def draw(job: Job) -> Drawn:
         noises = [torch.cat([comfy.sample.prepare_noise(latent["samples"][:1], seed) for seed in job.seeds])]
 
     drawn, sampler = [], comfy.samplers.sampler_object(method.sampler)
-    counting = model.model.diffusion_model.register_forward_hook(lambda *own: rows.append(len(own[2])))
-    with torch.inference_mode(), counting, collecting(model) as (own, results):
+    counting = model.model.diffusion_model.register_forward_hook(lambda *hook_args: rows.append(len(hook_args[2])))
+    with torch.inference_mode(), counting, collecting(model) as (collector, results):
         for (positive, latent), noise, seed in zip(books, noises, job.seeds, strict=False):
             inputs = (noise, job.cfg, sampler, sigmas, positive, encode("", clip), latent["samples"])
-            drawn.append(comfy.sample.sample_custom(own, *inputs, disable_pbar=True, seed=seed).cpu())
+            drawn.append(comfy.sample.sample_custom(collector, *inputs, disable_pbar=True, seed=seed).cpu())
         latents = torch.cat(drawn).numpy()
         return Drawn(latents, sum(rows) / (1 + (job.cfg != 1)) / len(latents), " ".join(results[0].notes))
 
@@ -147,7 +149,7 @@ def _with_rivals(model: Any, method: Method) -> Any:
         return EasyCacheNode.execute(model, method.easy_cache, 0.15, 0.95, False)[0]
     if method.spectrum:
         node = _node_of(method.spectrum[0])
-        inputs = {name: own[1]["default"] for name, own in node.INPUT_TYPES()["required"].items() if name != "model"}
+        inputs = {name: spec[1]["default"] for name, spec in node.INPUT_TYPES()["required"].items() if name != "model"}
         return node().apply(model, **inputs | {"window_size": method.spectrum[1]})[0]
     return model
 

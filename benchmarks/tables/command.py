@@ -43,7 +43,8 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
 def reproduce(options: argparse.Namespace) -> str:
     sets = read_sets(options.prompts) if options.prompts else miniature_sets()
     check_sets(sets)
-    print(f"Found the subject's tokens in all {sum(len(own.settings) for own in sets)} prompts of {len(sets)} sets.")
+    total = sum(len(prompts.settings) for prompts in sets)
+    print(f"Found the subject's tokens in all {total} prompts of {len(sets)} sets.")
     count = max(min(options.sets or len(sets), len(sets)), 1)
     sets = [sets[nth * len(sets) // count] for nth in range(count)]
     real = options.checkpoint is not None
@@ -70,7 +71,7 @@ def reproduce(options: argparse.Namespace) -> str:
 
 
 def main() -> None:
-    # So that a server which was started here is stopped too.
+    # Treat SIGTERM as Ctrl+C, so that a server which was started here is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         print(reproduce(parse()))

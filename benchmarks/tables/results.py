@@ -13,7 +13,7 @@ import torch
 from PIL import ImageOps
 
 from ...core.output.pictures import to_tensor
-from ...core.output.sheet import Panel
+from ...core.output.sheet import Cell
 from ..harness import sheet_of, table
 from .prompts import PromptSet
 from .runner import Conditions, folder_of, unaccelerated
@@ -37,10 +37,13 @@ _THUMBNAIL = (256, 256)
 
 
 def score_all(output: Path, methods: Sequence[str], sets: Sequence[PromptSet], scoring: Scoring) -> Scores:
-    """Scores are saved beside their pictures."""
-    jobs = [(method, unaccelerated(method), own) for method in methods for own in sets]
+    """Scores every set of every method. Scores are saved beside their pictures."""
+    jobs = [(method, unaccelerated(method), prompts) for method in methods for prompts in sets]
     scoring.run(
-        [(folder_of(output, own, one), folder_of(output, exact, one) if exact else None) for own, exact, one in jobs]
+        [
+            (folder_of(output, method, prompts), folder_of(output, exact, prompts) if exact else None)
+            for method, exact, prompts in jobs
+        ]
     )
     scores: Scores = {method: {} for method in methods}
     for method, _, prompts in jobs:
@@ -65,13 +68,17 @@ def interval(values: Sequence[float]) -> str:
 def write_table(output: Path, scores: Scores, measures: Sequence[str], sets: int, conditions: Conditions) -> str:
     columns, taken = [*measures, *COSTS], {measure for found in scores.values() for measure in found}
     missing = {
-        own: _UNMEASURED.get(own, "not asked for, or no set gave a value") for own in columns if own not in taken
+        column: _UNMEASURED.get(column, "not asked for, or no set gave a value")
+        for column in columns
+        if column not in taken
     }
     rows = [
-        [method, *("not measured" if own in missing else interval(found.get(own, ())) for own in columns)]
+        [method, *("not measured" if column in missing else interval(found.get(column, ())) for column in columns)]
         for method, found in scores.items()
     ]
-    rows += [[f"{name} (published)", *(found.get(own, "") for own in columns)] for name, found in PUBLISHED.items()]
+    rows += [
+        [f"{name} (published)", *(found.get(column, "") for column in columns)] for name, found in PUBLISHED.items()
+    ]
     devices = sorted({json.loads(path.read_bytes())["device"] for path in output.glob("*/*/run.json")})
     heading = (
         f"Measured: {conditions.checkpoint or 'the miniature, not SDXL'}, {sets} sets, {conditions.size} pixels, "
@@ -85,13 +92,15 @@ def write_table(output: Path, scores: Scores, measures: Sequence[str], sets: int
 
 
 def write_contact_sheets(output: Path, methods: Sequence[str], sets: Sequence[PromptSet]) -> None:
-    """One for each set, with a row for each method."""
+    """Writes one sheet for each set, with a row for each method."""
     (output / "sheets").mkdir(exist_ok=True)
     for prompts in sets:
         pages = [
-            ImageOps.fit(page, _THUMBNAIL) for own in methods for page in pages_in(folder_of(output, own, prompts))
+            ImageOps.fit(page, _THUMBNAIL)
+            for method in methods
+            for page in pages_in(folder_of(output, method, prompts))
         ]
         count = len(prompts.settings)
-        panels = [Panel(str(page + 1), method) for method in methods for page in range(count)]
-        sheet = sheet_of(torch.cat([to_tensor(page) for page in pages]), panels, count)
+        cells = [Cell(str(page + 1), method) for method in methods for page in range(count)]
+        sheet = sheet_of(torch.cat([to_tensor(page) for page in pages]), cells, count)
         sheet.save(output / "sheets" / f"{prompts.name}.jpg", quality=90)

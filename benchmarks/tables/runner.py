@@ -37,7 +37,7 @@ METHODS = {
 class Conditions:
     """What all pictures in one folder have in common."""
 
-    # None for the miniature.
+    # The checkpoint's name, or None for the miniature.
     checkpoint: str | None
     size: int
     steps: int
@@ -46,7 +46,7 @@ class Conditions:
 
 
 def unaccelerated(method: str) -> str | None:
-    """The method that gives the same story with no speed node. Fitted Steps aims past any of them."""
+    """The same method without its speed nodes, if it has any. None for Fitted Steps, which aims past any of them."""
     family, colon, _ = method.partition(":")
     cheapened = colon and method != f"{family}: sharing" and not METHODS[method].fitted_steps
     return f"{family}: sharing" if cheapened else None
@@ -135,7 +135,7 @@ def draw_set(client: Client, method: str, prompts: PromptSet, conditions: Condit
 
 
 def _memory_in_use(client: Client) -> int:
-    """On a CPU the API gives only the whole machine's, which says nothing about one server."""
+    """The device's bytes in use. 0 on a CPU, where the API gives the whole machine's and not one server's."""
     device = client.get("/system_stats")["devices"][0]
     return 0 if device["type"] == "cpu" else int(device["vram_total"] - device["vram_free"])
 
@@ -143,10 +143,10 @@ def _memory_in_use(client: Client) -> int:
 def draw_all(
     clients: Sequence[Client], methods: Sequence[str], sets: Sequence[PromptSet], conditions: Conditions, output: Path
 ) -> None:
-    """A server that goes away hands its set back to the others."""
+    """Draws every set that is not yet on disk. A server that goes away hands its set back to the others."""
     claim(output, conditions)
     waiting: queue.SimpleQueue[tuple[str, PromptSet]] = queue.SimpleQueue()
-    for job in ((method, own) for own in sets for method in methods if not is_drawn(output, method, own)):
+    for job in ((method, prompts) for prompts in sets for method in methods if not is_drawn(output, method, prompts)):
         waiting.put(job)
     total, stop = len(sets) * len(methods), threading.Event()
     alive, warm = list(clients), set()
@@ -154,23 +154,23 @@ def draw_all(
     def serve(client: Client) -> None:
         while not stop.is_set():
             try:
-                method, own = waiting.get_nowait()
+                method, prompts = waiting.get_nowait()
             except queue.Empty:
                 return
             try:
                 if (client, fitted := METHODS[method].fitted_steps) not in warm:
                     # Loading the checkpoint and fitting to it are no part of any set's time.
-                    client.run(graph(client, method, own, replace(conditions, steps=1))[0])
+                    client.run(graph(client, method, prompts, replace(conditions, steps=1))[0])
                     warm.add((client, fitted))
-                draw_set(client, method, own, conditions, folder_of(output, method, own))
+                draw_set(client, method, prompts, conditions, folder_of(output, method, prompts))
             except requests.RequestException:
-                waiting.put((method, own))
+                waiting.put((method, prompts))
                 alive.remove(client)
                 progress.write(f"{client.url} does not answer, so the others take its sets.")
                 return
             except RunError as error:
                 stop.set()
-                raise SamecastError(f"Set {own.name}, {method}: {error}") from error
+                raise SamecastError(f"Set {prompts.name}, {method}: {error}") from error
             progress.update()
 
     with (

@@ -18,7 +18,7 @@ from ...core.output.pictures import to_tensor
 from ...miniature import measures
 from ...miniature.latents import from_pixels
 
-# What each name loads. A local folder works in a name's place.
+# The model that each measure loads. A local folder works in a name's place.
 MODELS = {
     "CLIP-I": "openai/clip-vit-base-patch16",
     "CLIP-T": "openai/clip-vit-base-patch32",
@@ -40,7 +40,7 @@ class Pictures:
 
     @cached_property
     def cut_out(self) -> list[Image.Image]:
-        """With uniform noise for a background, which differs from page to page."""
+        """The pages with their backgrounds replaced by uniform noise, which differs from page to page."""
         rng = np.random.default_rng(0)
         return [
             Image.fromarray(
@@ -71,27 +71,31 @@ class Scorers:
             "CLIP-T": self._clip_text,
             "DINOv2": self._dino_similarity,
             "LPIPS": self._lpips_distance,
-            "Layout": lambda own: float(torch.pdist(measures.centres(own.masks)).nanmean()),
+            "Layout": lambda pictures: float(torch.pdist(measures.centres(pictures.masks)).nanmean()),
         }
         if on_miniature:
-            self.all["Identity"] = lambda own: measures.identity(_latents(own.pages))
+            self.all["Identity"] = lambda pictures: measures.identity(_latents(pictures.pages))
 
     def foregrounds(self, pages: list[Image.Image]) -> Tensor:
-        """(pages, height, width). The miniature's characters are known by their saturation; others by CarveKit."""
+        """Character masks, (pages, height, width). They come from saturation on the miniature, else from CarveKit."""
         if self._on_miniature:
             masks = measures.true_masks(_latents(pages))
             return F.interpolate(masks[None].float(), pages[0].size[::-1])[0] > 0.5
-        return torch.stack([to_tensor(own)[0, ..., 3] > 0.5 for own in self._carvekit(pages)])
+        return torch.stack([to_tensor(cut_out)[0, ..., 3] > 0.5 for cut_out in self._carvekit(pages)])
 
-    def _dreamsim_distance(self, own: Pictures) -> float:
+    def _dreamsim_distance(self, pictures: Pictures) -> float:
         model, prepare = self._dreamsim
-        return 1 - pair_similarity(model.embed(torch.cat([prepare(page) for page in own.cut_out]).to(self._device)))
+        return 1 - pair_similarity(
+            model.embed(torch.cat([prepare(page) for page in pictures.cut_out]).to(self._device))
+        )
 
-    def _clip_image(self, own: Pictures) -> float:
-        return pair_similarity(self._clip(self._clip_i, own.cut_out, [""]).image_embeds)
+    def _clip_image(self, pictures: Pictures) -> float:
+        return pair_similarity(self._clip(self._clip_i, pictures.cut_out, [""]).image_embeds)
 
-    def _clip_text(self, own: Pictures) -> float:
-        embedded = self._clip(self._clip_t, own.pages, [f"A photo depicts {caption}" for caption in own.captions])
+    def _clip_text(self, pictures: Pictures) -> float:
+        embedded = self._clip(
+            self._clip_t, pictures.pages, [f"A photo depicts {caption}" for caption in pictures.captions]
+        )
         return 2.5 * float(F.cosine_similarity(embedded.image_embeds, embedded.text_embeds).clamp_min(0).mean())
 
     def _clip(self, loaded: tuple[Any, Any], pages: list[Image.Image], texts: list[str]) -> Any:
@@ -99,16 +103,18 @@ class Scorers:
         inputs = prepare(text=texts, images=pages, return_tensors="pt", padding=True, truncation=True, max_length=77)
         return model(**inputs.to(self._device))
 
-    def _dino_similarity(self, own: Pictures) -> float:
+    def _dino_similarity(self, pictures: Pictures) -> float:
         model, prepare = self._dino
-        return pair_similarity(model(**prepare(images=own.pages, return_tensors="pt").to(self._device)).pooler_output)
+        return pair_similarity(
+            model(**prepare(images=pictures.pages, return_tensors="pt").to(self._device)).pooler_output
+        )
 
-    def _lpips_distance(self, own: Pictures) -> float | None:
-        if own.unaccelerated is None:
+    def _lpips_distance(self, pictures: Pictures) -> float | None:
+        if pictures.unaccelerated is None:
             return None
         ours, exact = (
             torch.cat([to_tensor(page) for page in pages]).movedim(-1, 1).to(self._device)
-            for pages in (own.pages, own.unaccelerated)
+            for pages in (pictures.pages, pictures.unaccelerated)
         )
         return float(self._lpips(ours, exact, normalize=True).mean())
 

@@ -29,7 +29,7 @@ class Scoring:
     models: dict[str, str] = field(default_factory=MODELS.copy)
 
     def run(self, folders: Sequence[tuple[Path, Path | None]] = ()) -> None:
-        """Each folder comes with that of the same story with no speed node. With none, it only tries the measures."""
+        """Scores each folder, paired with its story drawn with no speed node. No folders means a dry run."""
         job = json.dumps([asdict(self), folders], default=str).encode()
         environment = {name: value for name, value in os.environ.items() if name != "COMFYUI_PATH"}
         command = [sys.executable, "-P", str(_LAUNCH), __name__.partition(".")[2]]
@@ -65,8 +65,8 @@ def main() -> None:
         pages = [Image.new("RGB", (256, 256), colour) for colour in ("red", "blue")]
         for measure in scoring.measures:
             _measure(scorers, measure, Pictures(pages, ["red", "blue"], pages, scorers.foregrounds))
-    for own, exact in tqdm(folders, unit="set", desc="Scoring", disable=not folders):
-        folder = Path(own)
+    for path, exact in tqdm(folders, unit="set", desc="Scoring", disable=not folders):
+        folder = Path(path)
         found, captions = saved_scores(folder), json.loads((folder / "run.json").read_bytes())["captions"]
         pictures = Pictures(pages_in(folder), captions, (exact and pages_in(Path(exact))) or None, scorers.foregrounds)
         found |= {name: _measure(scorers, name, pictures) for name in scoring.measures if found.get(name) is None}

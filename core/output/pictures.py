@@ -1,4 +1,4 @@
-"""Between the host's images and Pillow's."""
+"""Converting between the host's image tensors and Pillow's images."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def to_picture(image: Tensor) -> Image.Image:
-    """From (height, width, channels). It rounds, unlike the host's Save Image, so loaded pixels come back whole."""
+    """Converts (height, width, channels). Unlike the host's Save Image it rounds, so loaded pixels stay exact."""
     return Image.fromarray(image.float().cpu().clamp(0, 1).mul_(255).round_().byte().squeeze(2).numpy())
 
 

@@ -21,18 +21,18 @@ from .pictures import to_picture, to_tensor
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#F0E442", "#0072B2", "#D55E00", "#CC79A7", "#000000")
 _TINT = 0.45
-# A long book's pages shrink to this between them, each way, so that browsers still show the sheet.
+# A long book's pages shrink until the grid is this many pixels each way, so that browsers still show the sheet.
 _LONGEST_SIDE = 8192
 _SMALLEST_LETTERS = 14
 _RED = "#c00000"
-# Times the gap between pages, and times a caption's size.
+# A caption's letter size as a multiple of the gap between pages, and the heading's as a multiple of that size.
 _LETTERS = 1.15
 _HEADING = 2
 
 
 @dataclass(frozen=True)
-class Panel:
-    # In grey, before the caption.
+class Cell:
+    # Shown in grey, before the caption.
     label: str
     caption: str = ""
     # Each character's place in the cast, which picks its colour.
@@ -41,15 +41,15 @@ class Panel:
 
 def draw_sheet(
     images: Sequence[Tensor],
-    panels: Sequence[Panel],
+    cells: Sequence[Cell],
     masks: Sequence[Tensor] | None,
     columns: int,
     typesetter: Typesetter,
     heading: str = "",
 ) -> Tensor:
-    """Each image is (height, width, channels). With `columns` 0, up to five pages make one row."""
+    """Draws the sheet. Each image is (height, width, channels). With `columns` 0, up to five pages make one row."""
     # A page of another shape stands whole in a cell of the usual one.
-    count, (height, width) = len(images), statistics.mode(own.shape[:2] for own in images)
+    count, (height, width) = len(images), statistics.mode(image.shape[:2] for image in images)
     columns = min(columns or (count if count <= 5 else math.ceil(math.sqrt(count))), count)
     rows = math.ceil(count / columns)
     scale = min(_LONGEST_SIDE / max(columns * width, rows * height), 1)
@@ -57,12 +57,12 @@ def draw_sheet(
     gap = max(width // 28, _SMALLEST_LETTERS)
     letters, across = round(_LETTERS * gap), columns * (width + gap) - gap
 
-    missing = typesetter.missing([heading, *(panel.caption for panel in panels)])
-    captions = typesetter.strips([_marked(own.label, own.caption, letters, missing) for own in panels], width)
+    missing = typesetter.missing([heading, *(cell.caption for cell in cells)])
+    captions = typesetter.strips([_marked(cell.label, cell.caption, letters, missing) for cell in cells], width)
     headings = typesetter.strips([_marked("", heading, _HEADING * letters, missing)], across) if heading else []
     starts = range(0, count, columns)
-    heights = [height + gap + max(own.height for own in captions[start : start + columns]) for start in starts]
-    tops = list(itertools.accumulate(heights, initial=gap + sum(own.height for own in headings)))
+    heights = [height + gap + max(strip.height for strip in captions[start : start + columns]) for start in starts]
+    tops = list(itertools.accumulate(heights, initial=gap + sum(strip.height for strip in headings)))
 
     # The result is the only thing of the sheet's size.
     sheet = torch.ones(1, tops[-1], across + 2 * gap, 3)
@@ -71,27 +71,30 @@ def draw_sheet(
         sheet[:, top : top + picture.height, left : left + picture.width] = to_tensor(picture.convert("RGB"))
         picture.close()
 
-    for own in headings:
-        paste(own, gap, gap // 2)
-    for index, (panel, caption) in enumerate(zip(panels, captions, strict=True)):
+    for strip in headings:
+        paste(strip, gap, gap // 2)
+    for index, (cell, caption) in enumerate(zip(cells, captions, strict=True)):
         left, top = gap + index % columns * (width + gap), tops[index // columns]
         page = images[index].float().cpu().expand(-1, -1, max(images[index].shape[2], 3))[..., :3]
         if masks is not None:
-            page = _tinted(page, masks[index % len(masks)].cpu(), panel.characters)
+            page = _tinted(page, masks[index % len(masks)].cpu(), cell.characters)
         paste(ImageOps.pad(to_picture(page), (width, height), Image.Resampling.LANCZOS, "white"), left, top)
         paste(caption, left, top + height + gap // 4)
     return sheet
 
 
 def _marked(label: str, text: str, size: int, missing: Collection[str]) -> Words:
-    """A letter that no font has stands as its number, in red."""
+    """The text to typeset, with each letter that no font has replaced by its code point, in red."""
 
     def runs(text: str, ink: str) -> Iterator[tuple[str, str]]:
         for lacks, letters in itertools.groupby(text, missing.__contains__):
-            yield "".join(f"[U+{ord(own):04X}]" if lacks else own for own in letters), _RED if lacks else ink
+            yield "".join(f"[U+{ord(letter):04X}]" if lacks else letter for letter in letters), _RED if lacks else ink
 
     words = Words.of(text, size, label=label)
-    marked = (replace(own, runs=tuple(one for run in own.runs for one in runs(*run))) for own in words.paragraphs)
+    marked = (
+        replace(paragraph, runs=tuple(piece for run in paragraph.runs for piece in runs(*run)))
+        for paragraph in words.paragraphs
+    )
     return replace(words, paragraphs=tuple(marked))
 
 

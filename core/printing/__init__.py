@@ -1,1 +1,1 @@
-"""From pages to paper. Lengths are in points, from the top left corner of the trimmed page."""
+"""Laying pages out for print. Lengths are in points, from the top left corner of the trimmed page."""

@@ -18,26 +18,26 @@ PADDING = 6
 # The panel is searched on a grid of this many points.
 _STEP = 2
 _CLEARANCE, _TAIL_BASE, _SHORTEST_TAIL = 3, 4, 7
-# Steps by which a mask may fall short of its figure.
+# How many grid steps a mask may fall short of its figure.
 _MASK_ERROR = 2
-# The top of a figure, as a share of its height.
+# The part of a figure that counts as its head, as a share of its height.
 _HEAD = 0.55
-# Of the best places for a balloon, so many are tried for a free line to the speaker, and so many are gone on from.
+# How many of a balloon's best places are tried for a free line to the speaker, and how many are searched further.
 _TRIED, _KEPT = 400, 4
 _FREE, _TAKEN = -1, -2
 
 
 class Utterance(NamedTuple):
-    # None for a caption.
+    # The speaker, or None for a caption.
     name: str | None
     words: Words
-    # What it measures at each width.
+    # The size of the words at each width that is tried.
     sizes: Sequence[Size]
 
 
 class Panel:
     def __init__(self, cell: Box, picture: Box, printed: Printed, whole: bool, rtl: bool) -> None:
-        """With `whole`, no part of a figure is covered. Otherwise no head is."""
+        """With `whole`, balloons keep off whole figures. Otherwise they keep off only the heads."""
         self._cell, self._picture, self._page, self._rtl = cell, picture, printed.page, rtl
         self._ys = cell.y + _STEP * (np.arange(int(cell.height // _STEP)) + 0.5)
         self._xs = cell.x + _STEP * (np.arange(int(cell.width // _STEP)) + 0.5)
@@ -49,7 +49,7 @@ class Panel:
         padded = np.pad(labels, 1, constant_values=_FREE)
         self._labels = padded[np.ix_(rows.clip(-1, len(labels)) + 1, columns.clip(-1, labels.shape[1]) + 1)]
         heads = [self._head(label) for label in range(len(self._page.names))]
-        self._heads = {name: own for name, own in zip(self._page.names, heads, strict=True) if own.any()}
+        self._heads = {name: head for name, head in zip(self._page.names, heads, strict=True) if head.any()}
         blocked = self._labels != _FREE if whole else np.any([self._labels == _TAKEN, *heads], 0)
         self._blocked = scipy.ndimage.binary_dilation(blocked, iterations=_MASK_ERROR)
 
@@ -60,27 +60,27 @@ class Panel:
         return figure
 
     def lettered(self, utterances: Sequence[Utterance], placed: Sequence[Text] = ()) -> list[Text] | None:
-        """None if they do not all fit. Only the first balloon tries several places, so that the search stays short."""
+        """Places the utterances, or returns None. To stay quick, only the first balloon tries several places."""
         if len(placed) == len(utterances):
             return list(placed)
-        tries = _KEPT if not any(own.tail for own in placed) and utterances[len(placed)].name else 1
+        tries = _KEPT if not any(text.tail for text in placed) and utterances[len(placed)].name else 1
         for text, _ in zip(self._places(utterances[len(placed)], placed), range(tries), strict=False):
             if (texts := self.lettered(utterances, [*placed, text])) is not None:
                 return texts
         return None
 
     def _places(self, utterance: Utterance, placed: Sequence[Text]) -> Iterator[Text]:
-        """The best first, and each later one well away from those before it."""
+        """Yields places for the utterance, best first, each well away from those yielded before."""
         taken = np.zeros_like(self._blocked)
-        for own in placed:
-            taken |= self._inside(own.box.inset(-_CLEARANCE))
-            if own.tail:
-                taken[self._along(own.box.centre, own.tail[1])] = True
+        for text in placed:
+            taken |= self._inside(text.box.inset(-_CLEARANCE))
+            if text.tail:
+                taken[self._along(text.box.centre, text.tail[1])] = True
         target = self._target(utterance.name)
-        found = [one for size in utterance.sizes for one in self._boxes(size, taken, placed, target)]
+        found = [place for size in utterance.sizes for place in self._boxes(size, taken, placed, target)]
         given: list[Box] = []
-        for _, box in sorted(found, key=lambda one: one[0]):
-            if any(math.dist(box.centre, own.centre) < self._cell.width / 6 for own in given):
+        for _, box in sorted(found, key=lambda place: place[0]):
+            if any(math.dist(box.centre, earlier.centre) < self._cell.width / 6 for earlier in given):
                 continue
             tail = self._tail(box, target, utterance.name, taken) if target and utterance.name else ()
             if tail is not None:
@@ -88,7 +88,7 @@ class Panel:
                 yield Text(box, utterance.words, PADDING, min(box.height / 2, 12) if tail else 0, True, tail)
 
     def _target(self, name: str | None) -> Point | None:
-        """The speaker's head. One who is not in the picture speaks from beyond the edge where reading ends."""
+        """Where a tail points: the speaker's head or, for one who is out of view, the edge where reading ends."""
         picture = self._picture
         if name is None:
             return None
@@ -127,7 +127,7 @@ class Panel:
                 yield float(costs[best]), Box(float(x[best]), float(y[best]), width, height)
 
     def _tail(self, box: Box, target: Point, name: str, taken: NDArray[np.bool_]) -> tuple[Point, ...] | None:
-        """It stops short of the speaker. None if somebody else, or another balloon, is in the way."""
+        """A tail that stops short of the speaker. None if somebody else, or another balloon, is in the way."""
         reach = max(box.width - box.height, 0) / 2
         root = (min(max(target[0], box.centre[0] - reach), box.centre[0] + reach), box.centre[1])
         rows, columns = self._along(root, target)

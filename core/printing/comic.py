@@ -12,7 +12,7 @@ from .pages import Job, Printed, grid, refuse_too_long
 
 _GAP = 8
 _SIZES = (10, 8)
-# Of a panel's width.
+# The balloon widths to try, as shares of a panel's width.
 _WIDTHS = (0.45, 0.65, 0.92)
 # Where the picture has no room for the words, it gives up this share of its panel above it.
 _HEADROOMS = (0, 0.15, 0.3, 0.45)
@@ -31,21 +31,21 @@ def comic(job: Job, panels: int) -> Document:
     sheets, crowded = [job.title_sheet(area)], []
     for row, (printed, (sheet, first, last)) in enumerate(zip(job.pages, _spans(job, cells), strict=True)):
         sheets += [[]] * (sheet + 2 - len(sheets))
-        one, other = (_tight(cells, own, job.aspect, area) for own in (first, last))
-        cell = replace(one, x=min(one.x, other.x), width=abs(one.x - other.x) + one.width)
+        start, end = (_tight(cells, index, job.aspect, area) for index in (first, last))
+        cell = replace(start, x=min(start.x, end.x), width=abs(start.x - end.x) + start.width)
         if items := _panel(job, printed, row, cell, widths, sizes):
             sheets[-1] += items
         else:
             crowded.append(printed.page.number)
     refuse_too_long(crowded, "lower panels")
-    blind = any(own.labels is None and own.page.names and _spoken(own) for own in job.pages)
+    blind = any(printed.labels is None and printed.page.names and _spoken(printed) for printed in job.pages)
     notes = ["The words stand above the pictures. Link the sampler's masks to have them beside the speakers."] * blind
     return Document(job.title, *job.paper, sheets, rtl=job.rtl, notes=notes)
 
 
 def _spans(job: Job, cells: list[Box]) -> Iterator[tuple[int, int, int]]:
     """Each picture's sheet, and its first and last cell. A wide one takes several, all in one row."""
-    columns, at = sum(own.y == cells[0].y for own in cells), 0
+    columns, at = sum(cell.y == cells[0].y for cell in cells), 0
     for printed in job.pages:
         wanted = min(max(int(printed.aspect / job.aspect + _STRETCH), 1), columns)
         while (first := at % len(cells)) + wanted > min(len(cells), (first // columns + 1) * columns):
@@ -62,7 +62,7 @@ def _tight(cells: list[Box], index: int, aspect: float, area: Box) -> Box:
 
 
 def _spoken(printed: Printed) -> list[tuple[str | None, str]]:
-    """The caption, which nobody says, comes first."""
+    """The page's (speaker, text) pairs. The caption comes first, with None for a speaker."""
     tags = printed.page.tags
     return [*[(None, tags.caption or "")] * bool(tags.caption), *tags.speech]
 
@@ -70,7 +70,7 @@ def _spoken(printed: Printed) -> list[tuple[str | None, str]]:
 def _panel(
     job: Job, printed: Printed, row: int, cell: Box, widths: list[float], sizes: Mapping[tuple[Words, float], Size]
 ) -> Sheet | None:
-    """A fish's face is not at its top, so a figure's lower half is covered only when nothing else will do."""
+    """Lays out a panel. It covers a figure's lower half only as a last resort: a fish's face is not at its top."""
     for whole, headroom, size in itertools.product((True, False), _HEADROOMS, _SIZES):
         picture = replace(cell, y=cell.y + headroom * cell.height, height=(1 - headroom) * cell.height).holding(
             printed.aspect

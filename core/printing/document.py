@@ -45,15 +45,15 @@ class Paragraph:
 class Words:
     paragraphs: tuple[Paragraph, ...]
     size: float
-    # Or flush with the side where each paragraph's reading starts.
+    # If not centred, each paragraph is flush with the side where its reading starts.
     centred: bool = False
 
     @classmethod
     def of(cls, text: str, size: float, centred: bool = False, ink: str = BLACK, label: str = "") -> Words:
         """A paragraph for each line. `label` stands before the first, in grey."""
-        runs = [(((f"{label}  ", GREY),) * bool(label and not at), own) for at, own in enumerate(text.split("\n"))]
+        runs = [(((f"{label}  ", GREY),) * bool(label and not at), line) for at, line in enumerate(text.split("\n"))]
         return cls(
-            tuple(Paragraph((*start, (own, ink)), reads_right_to_left(own)) for start, own in runs), size, centred
+            tuple(Paragraph((*start, (line, ink)), reads_right_to_left(line)) for start, line in runs), size, centred
         )
 
 
@@ -61,7 +61,7 @@ class Words:
 class Text:
     box: Box
     words: Words
-    # With padding, it lies on white paper.
+    # Text with padding is drawn on a white background.
     padding: float = 0
     radius: float = 0
     outlined: bool = False
@@ -86,14 +86,14 @@ class Document:
     width: float
     height: float
     sheets: Sequence[Sheet]
-    # On the top, the bottom and the outer edge.
+    # How far the paper runs past the trim at the top, the bottom and the outer edge.
     bleed: float = 0
-    # Bound on the right.
+    # Whether the book is bound on the right.
     rtl: bool = False
     notes: Sequence[str] = field(default_factory=list)
 
 
 def reads_right_to_left(text: str) -> bool:
-    """By most of its letters, so that a line may open with a foreign name."""
+    """Judges by most of the letters, so that a line may open with a foreign name."""
     kinds = [unicodedata.bidirectional(letter) for letter in text]
     return kinds.count("R") + kinds.count("AL") > kinds.count("L")

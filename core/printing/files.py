@@ -28,7 +28,7 @@ _PREVIEW_SIDE, _PREVIEWS = 500, 6
 
 @contextlib.contextmanager
 def staged(pictures: Iterable[Image.Image]) -> Iterator[Path]:
-    """A folder with each as a PDF. typst copies those in as they are, and would hold every JPEG or PNG decoded."""
+    """Yields a folder of the pictures as PDFs. typst copies those in as they are, but holds JPEGs and PNGs decoded."""
     with tempfile.TemporaryDirectory(prefix="samecast-") as folder:
         for row, picture in enumerate(pictures):
             picture.save(Path(folder, f"{row}.pdf"), "PDF", **_JPEG)
@@ -39,18 +39,21 @@ def resolutions(document: Document, pages: Sequence[Printed]) -> list[float]:
     """Each picture's dots to the inch."""
     boxes = {item.picture: item.box for sheet in document.sheets for item in sheet if isinstance(item, Placed)}
     return [
-        INCH * min(own.pixels[0] / boxes[row].width, own.pixels[1] / boxes[row].height) for row, own in enumerate(pages)
+        INCH * min(printed.pixels[0] / boxes[row].width, printed.pixels[1] / boxes[row].height)
+        for row, printed in enumerate(pages)
     ]
 
 
 def resolution_notes(document: Document, pages: Sequence[Printed]) -> Iterator[str]:
-    """For each size of picture, where it is printed largest."""
+    """Yields a note on the resolution of each size of picture, measured where it is printed largest."""
     sizes = defaultdict(list)
-    for own, dpi in zip(pages, resolutions(document, pages), strict=True):
-        sizes[own.pixels].append((dpi, own.page.number))
+    for printed, dpi in zip(pages, resolutions(document, pages), strict=True):
+        sizes[printed.pixels].append((dpi, printed.page.number))
     for pixels, found in sizes.items():
         dpi, size = min(found)[0], f"{pixels[0]}x{pixels[1]} pixels"
-        which = "The pictures are" if len(sizes) == 1 else f"On {page_list(own for _, own in found)} the picture is"
+        which = (
+            "The pictures are" if len(sizes) == 1 else f"On {page_list(number for _, number in found)} the picture is"
+        )
         width, height = (math.ceil(side * PRINT_DPI / dpi) for side in pixels)
         mend = f" A printer wants {PRINT_DPI}, so upscale to {width}x{height}." * (round(dpi) < PRINT_DPI)
         yield f"{which} {size}, which is {round(dpi)} dpi on paper.{mend}"

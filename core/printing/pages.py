@@ -37,7 +37,7 @@ class Printed:
     page: Page
     # Its picture's width and height.
     pixels: tuple[int, int]
-    # Each spot's character, by its place in the page's names, or -1. None if that is not known.
+    # A map of the picture: each spot holds an index into the page's names, or -1. None if that is not known.
     labels: NDArray[np.int64] | None = None
 
     @property
@@ -64,18 +64,19 @@ class Job:
     def aspect(self) -> float:
         """The usual picture's width over its height."""
         return statistics.mode(
-            [own.aspect for own in self.pages if not own.page.tags.size] or [own.aspect for own in self.pages]
+            [printed.aspect for printed in self.pages if not printed.page.tags.size]
+            or [printed.aspect for printed in self.pages]
         )
 
     def safe_area(self, sheets: int) -> Box:
-        return Box(0, 0, *self.paper).inset(INCH * max(own for least, own in _MARGINS.items() if sheets >= least))
+        return Box(0, 0, *self.paper).inset(INCH * max(margin for least, margin in _MARGINS.items() if sheets >= least))
 
     def largest(self, texts: Sequence[str], sizes: Sequence[float], room: Size, centred: bool) -> list[Fitted | None]:
         """Each text at the first of `sizes` at which it fits."""
         tries = [[Words.of(text, size, centred) for size in sizes] for text in texts]
-        measured = self.typesetter.measure((words, room[0]) for own in tries for words in own)
-        fitted = ([Fitted(words, *measured[words, room[0]]) for words in own] for own in tries)
-        return [next((one for one in own if one.height <= room[1]), None) for own in fitted]
+        measured = self.typesetter.measure((words, room[0]) for versions in tries for words in versions)
+        fitted = ([Fitted(words, *measured[words, room[0]]) for words in versions] for versions in tries)
+        return [next((fit for fit in fits if fit.height <= room[1]), None) for fits in fitted]
 
     def title_sheet(self, area: Box) -> Sheet:
         room = (area.width, area.height / 2.5)

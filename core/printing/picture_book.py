@@ -16,9 +16,9 @@ _PADDING, _GAP = 12, 18
 _SHARES = {"over": 0.3, "under": 0.4, "facing": 1.0}
 # A picture of another shape than the page is cut to fill it, if that costs no more than this share.
 _MOST_CUT = 0.1
-# A picture that is this many times as wide as the page's shape goes across two.
+# A picture whose aspect is this many times the page's goes across two pages.
 _SPREAD = 1.6
-# For a printed paperback.
+# The fewest pages that a printed paperback may have.
 _FEWEST_SHEETS = 24
 
 
@@ -30,8 +30,8 @@ def picture_book(job: Job, captions: str) -> Document:
     texts = [_text_of(printed) for printed in job.pages]
     fitted = job.largest(texts, _SIZES, room, centred=False)
     mend = "choose a larger size" if captions == "facing" else "set captions to facing"
-    refuse_too_long([own.page.number for own, fit in zip(job.pages, fitted, strict=True) if not fit], mend)
-    # One size for the whole book.
+    refuse_too_long([printed.page.number for printed, fit in zip(job.pages, fitted, strict=True) if not fit], mend)
+    # Use one letter size for the whole book.
     fitted = job.largest(texts, [min(fit.words.size for fit in fitted if fit)], room, centred=False)
 
     sheets, blanks = [job.title_sheet(area)], []
@@ -53,14 +53,14 @@ def picture_book(job: Job, captions: str) -> Document:
             blanks.append(printed.page.number)
         first, *second = _across(job, printed) if spreads[row] else [_filling(job, printed, len(sheets))]
         sheets.append([Placed(first, row), *[_over(printed, fit, area)] * bool(text and captions == "over")])
-        sheets += [[Placed(own, row)] for own in second]
+        sheets += [[Placed(box, row)] for box in second]
     # A leaf has two sides.
     sheets += [[]] * (len(sheets) % 2)
     notes = [f"Amazon KDP takes {_FEWEST_SHEETS} pages or more."] * (len(sheets) < _FEWEST_SHEETS)
     whole = [
-        own.page.number
-        for own, spread in zip(job.pages, spreads, strict=True)
-        if not spread and _filling(job, own, 0).y >= 0
+        printed.page.number
+        for printed, spread in zip(job.pages, spreads, strict=True)
+        if not spread and _filling(job, printed, 0).y >= 0
     ]
     if captions != "under" and whole:
         which = "The pictures" if len(whole) == len(job.pages) else f"Some pictures ({page_list(whole)})"
@@ -76,7 +76,7 @@ def _text_of(printed: Printed) -> str:
 
 
 def _filling(job: Job, printed: Printed, sheet: int) -> Box:
-    """The first sheet's outer edge is its right one, unless the book is bound on the right."""
+    """The box of a full-page picture. The first sheet's outer edge is its right, unless the book is bound there."""
     outer_left = sheet % 2 != job.rtl
     whole = Box(-_BLEED * outer_left, -_BLEED, job.paper[0] + _BLEED, job.paper[1] + 2 * _BLEED)
     return whole if _fills(printed, whole) else job.safe_area(0).holding(printed.aspect)
@@ -91,7 +91,7 @@ def _is_a_spread(job: Job, printed: Printed) -> bool:
 
 
 def _across(job: Job, printed: Printed) -> list[Box]:
-    """The one box, as each of two facing sheets sees it, in reading order."""
+    """A spread's box in the coordinates of each of its two facing sheets, in reading order."""
     width, height = job.paper
     box = Box(0, 0, 2 * width, height).inset(-_BLEED)
     box = box if _fills(printed, box) else box.holding(printed.aspect)
@@ -99,7 +99,7 @@ def _across(job: Job, printed: Printed) -> list[Box]:
 
 
 def _over(printed: Printed, fit: Fitted, area: Box) -> Text:
-    """At the bottom, unless a figure is there and none is at the top."""
+    """Puts the caption over the picture: at the bottom, unless a figure is there and none is at the top."""
     width, height = min(fit.width + 2 * _PADDING + 1, area.width), fit.height + 2 * _PADDING
     at_top = False
     if printed.labels is not None:

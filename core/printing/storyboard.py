@@ -21,14 +21,15 @@ def storyboard(job: Job, frames: int) -> Document:
     for room in _NOTES:
         cells = grid(area, frames, job.aspect, _GAP, room, job.rtl)
         width, picture = cells[0].width, cells[0].width / job.aspect
-        tries = [[_notes_of(own.page, size) for size in _SIZES] for own in job.pages]
-        sizes = job.typesetter.measure((words, width) for own in tries for words in own)
+        tries = [[_notes_of(printed.page, size) for size in _SIZES] for printed in job.pages]
+        sizes = job.typesetter.measure((words, width) for versions in tries for words in versions)
         left = cells[0].height - picture - _ABOVE_NOTES
-        notes = [next((words for words in own if sizes[words, width][1] <= left), None) for own in tries]
+        notes = [next((words for words in versions if sizes[words, width][1] <= left), None) for versions in tries]
         # Past this the pictures would be smaller than their notes.
         if all(notes) or picture < 1.5 * room:
             break
-    refuse_too_long([own.page.number for own, words in zip(job.pages, notes, strict=True) if not words], "lower panels")
+    crowded = [printed.page.number for printed, words in zip(job.pages, notes, strict=True) if not words]
+    refuse_too_long(crowded, "lower panels")
 
     # A title that is too long for a heading gets a sheet of its own.
     sheets: list[Sheet] = [] if heading else [job.title_sheet(page)]

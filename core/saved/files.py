@@ -20,7 +20,7 @@ _LONGEST_BYTES = 200
 
 
 def book_folder(root: Path, book: str, node: str) -> Path:
-    """Inside `root`. A folder whose name differs only in its capitals is the same book."""
+    """The book's folder inside `root`. A folder whose name differs only in its capitals is the same book."""
     parts = [part.strip() for part in re.split(r"[/\\]", tidy(book[: 10 * _LONGEST_BYTES]).strip('"\u201c\u201d'))]
     parts = parts[:-1] if len(parts) > 1 and not parts[-1] else parts
     if len("/".join(parts).encode()) > _LONGEST_BYTES or any(not part or safe_name(part) != part for part in parts):
@@ -30,11 +30,13 @@ def book_folder(root: Path, book: str, node: str) -> Path:
         )
     folder = root
     for part in parts:
-        alike = (own for own in _children(folder) if tidy(own.name).casefold() == part.casefold() and own.is_dir())
+        alike = (
+            child for child in _children(folder) if tidy(child.name).casefold() == part.casefold() and child.is_dir()
+        )
         folder = folder / part if (folder / part).exists() else next(alike, folder / part)
     if not folder.resolve().is_relative_to(root.resolve()):
         raise SamecastError(f"{node}: '{book}' is a link that leads out of the output folder, so choose another name.")
-    if any(own.exists() and not own.is_dir() for own in (folder, *folder.parents)):
+    if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise SamecastError(f"{node}: '{book}' is already the name of a file, so choose another name.")
     return folder
 
@@ -68,7 +70,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def write_version(folder: Path, path: Path, content: bytes) -> None:
-    """What is there is first copied among the book's earlier versions."""
+    """Writes a file, after copying any that it replaces among the book's earlier versions."""
     if path.exists():
         write_whole(earlier_name(folder, path), path.read_bytes())
     write_whole(path, content)

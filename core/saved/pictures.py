@@ -14,12 +14,12 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 _NOTE = "samecast"
-# Of 255. Drawing a page beside other pages can change its rounding by this much.
+# Drawing a page beside other pages can change a pixel's rounding by this much, out of 255.
 _ROUNDING = 2
 
 
 class Finish(IntEnum):
-    """A picture replaces the book's page only if it is at least as finished."""
+    """How finished a picture is. It replaces the book's page only if it is at least as finished."""
 
     DRAWN = 0
     # Upscaled or detailed in the graph that drew it.
@@ -43,20 +43,20 @@ def as_png(picture: Image.Image, finish: Finish, recipe: str, texts: Mapping[str
 
 
 def read_png(path: Path) -> Stored | None:
-    """None if it is damaged."""
+    """Reads a page's file, or returns None if it is damaged."""
     try:
         with Image.open(path) as picture:
             picture.load()
     except (OSError, SyntaxError, ValueError):
         return None
     note = str(picture.info.get(_NOTE))
-    said = next((own for own in Finish if note.startswith(own.name.lower())), Finish.RETOUCHED)
+    said = next((finish for finish in Finish if note.startswith(finish.name.lower())), Finish.RETOUCHED)
     _, holds, recipe = note.partition(_note(picture, said))
     return Stored(picture, said if holds else Finish.RETOUCHED, recipe.strip())
 
 
 def _note(picture: Image.Image, finish: Finish) -> str:
-    """Another program may keep the note, so it holds a hash of the pixels that it was written for."""
+    """The note stored in a PNG. Another program may keep it, so it holds a hash of the pixels that it describes."""
     return f"{finish.name.lower()} {hashlib.sha256(picture.tobytes()).hexdigest()[:16]}"
 
 

@@ -16,7 +16,7 @@ from ..errors import check_range
 MOST_SKIPPED = 0.9
 FEWEST_REAL_STEPS = 10
 _SIGMA_DATA = 0.5
-# A straight line. A parabola gains little on a smooth run, and loses more where a mask changes.
+# Two points make a straight line. A parabola gains little on a smooth run, and loses more where a mask changes.
 _POINTS = 2
 # Above this sigma a step counts for less and less. A zero-terminal-SNR model can have most of its steps up there.
 _ALL_NOISE = 20.0
@@ -30,14 +30,14 @@ class Forecasting:
         check_range("Step Forecast", "skip", self.skip, 0, MOST_SKIPPED)
 
     def skipped(self, sigmas: Sequence[float]) -> set[int]:
-        """Real steps are evenly spaced. Extrapolating far from close ones would magnify each change in a mask."""
+        """The steps to skip. Real ones are evenly spaced: extrapolating from close ones magnifies a mask's changes."""
         count = len(sigmas) - 1
         real = min(max(count - round(self.skip * count), FEWEST_REAL_STEPS), count)
         along = np.cumsum([0, *(min(_ALL_NOISE / sigma, 1) for sigma in sigmas[1:-1])])
         ideal = np.interp(np.linspace(0, along[-1], real), along, range(count)).round()
         # Where two fall on one step, the earlier ones move back.
         spare = np.minimum.accumulate((ideal - range(real))[::-1])[::-1]
-        return set(range(count)) - {nth + int(own) for nth, own in enumerate(spare)}
+        return set(range(count)) - {nth + int(offset) for nth, offset in enumerate(spare)}
 
 
 class Frame(NamedTuple):
@@ -52,7 +52,7 @@ class Frame(NamedTuple):
 
 
 def diffusion_frame(sigma: float) -> Frame:
-    """By the noise's angle, as in EDM's preconditioning."""
+    """A diffusion model's frame, which goes by the noise's angle, as in EDM's preconditioning."""
     angle = math.atan(sigma / _SIGMA_DATA)
     return Frame(angle, math.cos(angle) ** 2, math.sin(angle))
 
@@ -82,7 +82,7 @@ class Forecast:
         for old in list(self._real)[: -_POINTS - 1]:
             del self._real[old]
         known = list(self._real)
-        self._skipped = {own for own in self._skipped if len(known) > 1 and known[-2] < own < step}
+        self._skipped = {skipped for skipped in self._skipped if len(known) > 1 and known[-2] < skipped < step}
         if not self._sigmas[step + 1]:
             return denoised
         # A skipped step now lies between real ones, so its error can be estimated. A sampler carries each step's
@@ -102,7 +102,7 @@ class Forecast:
 
 
 class Hold:
-    """For samplers that add fresh noise, which no trend foresees. Holding the last picture makes one longer step."""
+    """Repeats the last prediction, which makes one longer step. It is for samplers whose fresh noise has no trend."""
 
     _denoised: Tensor
 

@@ -1,1 +1,1 @@
-"""From a story's text to its pages."""
+"""Reading a story's text into its pages."""

@@ -38,26 +38,26 @@ class _Count(NamedTuple):
 
 
 def is_tagged(character: Character, beside: str) -> bool:
-    """Whether its description is tags. One without a count is, `beside` text that has one."""
+    """Whether the description is written as tags. One without a count tag may be, if `beside` has a count tag."""
     if any(pattern.search(character.description) for pattern in (_SURE_COUNT, _SOLO, _NOBODY)):
         return True
     return not re.match("(?i)(?:an?|the) ", character.description) and bool(_SURE_COUNT.search(beside))
 
 
 def with_true_counts(wording: Wording, shown: Sequence[Character]) -> tuple[Wording, list[str]]:
-    """A line may count more people than it names, and they are strangers. The doubts say so."""
+    """Corrects the count tags, and returns any doubts. People who are counted but not named are strangers."""
     counts = list(_counts_in(wording)) if _SURE_COUNT.search(wording.text) else []
     people = [character for character in shown if not _NOBODY.search(character.description)]
     cast = Counter[str]()
     for character in people if counts else ():
-        own = [count for count in counts if count.owner == character.name]
-        if not own and (kind := _kind_of(character)):
+        described = [count for count in counts if count.owner == character.name]
+        if not described and (kind := _kind_of(character)):
             cast[kind] += 1
-        cast.update({count.kind: count.number for count in own})
+        cast.update({count.kind: count.number for count in described})
     # A style is for every page, so its counts give way wherever the cast's are known.
     known = cast.total() >= len(people)
     totals = Counter(cast)
-    for count in (own for own in counts if not own.owner):
+    for count in (count for count in counts if not count.owner):
         if not known or wording.body[0] <= count.span[0] < wording.body[1]:
             totals[count.kind] = max(totals[count.kind], count.number)
     many = {_KINDS[found[1].casefold()] for found in _MANY.finditer(wording.text)}
@@ -65,12 +65,12 @@ def with_true_counts(wording: Wording, shown: Sequence[Character]) -> tuple[Word
     edits: list[Edit] = []
     missing = []
     for kind in dict.fromkeys(_KINDS.values()):
-        own = [count for count in counts if count.kind == kind]
+        of_kind = [count for count in counts if count.kind == kind]
         total = 0 if kind in many and totals[kind] < 2 else min(totals[kind], _MOST)
-        true = sorted((count for count in own if count.number == total), key=lambda count: not count.owner)
+        true = sorted((count for count in of_kind if count.number == total), key=lambda count: not count.owner)
         # The count goes before the tags of those that it counts.
-        kept = true[0] if true and (true[0].owner or not any(count.owner for count in own)) else None
-        edits += [_uncounted(wording, count) for count in own if count is not kept]
+        kept = true[0] if true and (true[0].owner or not any(count.owner for count in of_kind)) else None
+        edits += [_uncounted(wording, count) for count in of_kind if count is not kept]
         if total and not kept:
             missing.append(f"{total}{'+' * (total == _MOST)}{kind}{'s' * (total > 1)}, ")
     edits.append(((wording.body[0], wording.body[0]), "".join(missing)))
@@ -82,7 +82,7 @@ def with_true_counts(wording: Wording, shown: Sequence[Character]) -> tuple[Word
     strangers = totals.total() - cast.total() if known and shown else 0
     doubts = [f"Its count tags ask for {strangers} more than it names, who will be drawn as strangers."]
     doubts *= bool(strangers)
-    if cast and totals.total() < len(people) and not all(own.is_somebody for own in people):
+    if cast and totals.total() < len(people) and not all(person.is_somebody for person in people):
         doubts.append(
             "Not everybody is counted. If one is a girl or a boy, start their description with 1girl or 1boy."
         )
@@ -101,23 +101,25 @@ def _counts_in(wording: Wording) -> Iterator[_Count]:
 
 
 def _owner(wording: Wording, span: Span) -> str | None:
-    return next((own.name for own in wording.appearances if own.description[0] <= span[0] < own.description[1]), None)
+    return next(
+        (shown.name for shown in wording.appearances if shown.description[0] <= span[0] < shown.description[1]), None
+    )
 
 
 def _uncounted(wording: Wording, count: _Count) -> Edit:
-    """A character keeps its `girl`, by which its mask is found."""
+    """The edit that removes a count. In a description only the number goes, since `girl` is what finds the mask."""
     start = count.span[0]
     return ((start, start + count.digits), "") if count.owner else _removed(wording.text, count.span)
 
 
 def _removed(text: str, span: Span) -> Edit:
-    """A tag, with the comma after it."""
+    """The edit that removes a tag, with the comma after it."""
     start, end = span
     return (start, end + len(found[0]) if (found := re.match(" ?,? ?", text[end : end + 3])) else end), ""
 
 
 def _trimmed(wording: Wording) -> Wording:
-    """Without what taking tags out has left: a comma before an end, and then an empty weight."""
+    """Clears what taking tags out has left behind: a trailing comma, and then an empty weight."""
     for debris in (r", ?(?=(?::[\d.]+)?\))", r"\(+(?::[\d.]+)?\)+,? ?", r"[, ]+$"):
         wording = wording.edited((found.span(), "") for found in re.finditer(debris, wording.text))
     return wording

@@ -30,7 +30,7 @@ FUNCTION = (
         "well meanwhile"
     )
 )
-# When, in what weather, and from where. A sentence often opens with one, and it never describes the name that follows.
+# Words for time, weather and viewpoint. A sentence often opens with one, and it never describes the next name.
 SETTINGS = _words(
     "day night morning evening afternoon noon midnight dawn dusk today tomorrow yesterday time moment minute hour week "
     "month year while end way spring summer autumn winter sun moon star sky rain snow wind fog mist frost storm water "
@@ -38,7 +38,7 @@ SETTINGS = _words(
     "river sea lake hill castle town city village fire light"
 )
 
-# Written with or without a full stop, and never a name alone.
+# These titles are written with or without a full stop, and never a name alone.
 HONORIFICS = _words("mr mrs ms mx dr prof st capt sgt lt rev miss mister sir madam dame")
 TITLES = HONORIFICS | _words(
     "doctor professor captain sergeant officer detective king queen prince princess lord lady master farmer uncle aunt "
@@ -108,8 +108,8 @@ def is_being(word: str, pronoun: str = "") -> bool:
 
 
 def is_plain(word: str) -> bool:
-    """Too ordinary to be taken for a name, or a piece of one, unless it is the whole of it."""
-    return any(word in own for own in (FUNCTION, SETTINGS, HONORIFICS, NOUNLIKE, VERBLIKE)) or is_adjective(word)
+    """Whether a word is too ordinary to be taken for a name or a piece of one, unless it is the whole name."""
+    return any(word in words for words in (FUNCTION, SETTINGS, HONORIFICS, NOUNLIKE, VERBLIKE)) or is_adjective(word)
 
 
 def may_be_plural(word: str) -> bool:

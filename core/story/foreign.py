@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 _IDLE = "has {}, which does nothing in ComfyUI, so "
-# Not `A BREAK` or `BREAK ROOM` in a shot list's capitals.
+# The keyword BREAK, but not `A BREAK` or `BREAK ROOM` in a shot list's capitals.
 _BREAK = "".join(rf"(?<!\b{word} )" for word in ("A", "TO", "THE", "LUNCH", "TEA", "COFFEE"))
 _BREAK += r"\bBREAK\b(?! (?:ROOM|TIME|A|THE|DOWN|UP|IN|INTO|OUT|FREE|OPEN|THROUGH)\b)"
 _COMPLAINTS = {
@@ -18,7 +18,7 @@ _COMPLAINTS = {
 
 
 def foreign_syntax(text: str) -> Iterator[str]:
-    """A complaint for each kind that the text holds."""
+    """Yields a complaint for each kind of foreign syntax that the text holds."""
     for pattern, complaint in _COMPLAINTS.items():
         if found := re.search(pattern, text):
             yield complaint.format(found[0])

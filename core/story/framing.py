@@ -26,6 +26,6 @@ _OWN_PART = re.compile(rf"'s? (?:\w+ ){{0,2}}(?:{BODY}|{PARTS})\b", re.IGNORECAS
 
 
 def shows_whole(text: str) -> bool:
-    """Of a marked line. `Pip's paw` does not, unless the line has already named somebody."""
+    """Whether a marked line shows whole figures. `Pip's paw` does not, unless somebody was named before it."""
     between = re.split(MARK, re.sub("[-_]", " ", text))
     return not _PART_VIEW.search(_WHO.join(between)) and not (between[1:] and _OWN_PART.match(between[1]))

@@ -20,19 +20,19 @@ _LEAD_INS = tuple(
     re.compile(f"{pattern}$")
     for pattern in (
         f"(?P<determiner>[AD])(?P<describing>{_RUN})?",
-        # `Bo sees her hugging Pip`.
+        # As in `Bo sees her hugging Pip`.
         "(?P<determiner>h)(?P<describing>(?:I*[JN])*)",
         r"(?<=[\^P])(?P<describing>(?:I*[JNV][,&]?)*I*[JNV])",
         "(?P<describing>(?:I*[JN])*I*J[JN]*)",
     )
 )
-# `In the draughty Attic.`, where no verb follows that could make `draughty` a noun.
+# An unlisted adjective, as in `In the draughty Attic.`, where no verb follows that could make `draughty` a noun.
 _UNLISTED = re.compile("(?P<determiner>[AD])(?P<describing>[JN]*x[JN]*)$")
-# `In the dark Pip hides`.
+# Words that set the scene and do not describe the name, as in `In the dark Pip hides`.
 _SETS_THE_SCENE = re.compile(r"\^s?P[ADh]J*[NVGx]$")
-# `Bo is so happy Pip came`, and `Bo smiling Pip frowning`.
+# An adjective that is about somebody else, as in `Bo is so happy Pip came`, and `Bo smiling Pip frowning`.
 _SAID_OF_ANOTHER = re.compile(r"(?:^| (?:so|is|are|was|were)) \w+ $")
-# `Her friend Bo`.
+# A noun that introduces the name, as in `Her friend Bo`.
 _IN_APPOSITION = re.compile("[ADh][JN]*B$")
 
 
@@ -61,12 +61,12 @@ def without_repeats(character: Character, before: str, after: str) -> tuple[str,
     tail = re.sub(r"(?<=\w),? named $", ", ", tail)
     if not re.search(rf"(?i)\b{english.GIVING} $", tail):
         after = re.sub(rf"^ the {noun}\b(?!')", "", after, flags=re.IGNORECASE)
-    # `Pip's in the bath`.
+    # In `Pip's in the bath`, the `'s` means `is`.
     return head + tail, re.sub(rf"^'s(?= (?:{_AFTER_IS}) )", " is", after)
 
 
 def lead_in_to(character: Character, before: str, after: str, opens: bool) -> LeadIn:
-    """`opens` means that no name stands earlier on the line."""
+    """Finds the words that lead in to a name. `opens` means that no name stands earlier on the line."""
     if not before.endswith(" "):
         return LeadIn(before)
     tokens = list(_TOKEN.finditer(before, max(len(before) - _LOOK_BACK, 0)))
@@ -92,7 +92,7 @@ def lead_in_to(character: Character, before: str, after: str, opens: bool) -> Le
 
 
 def _sort_of(word: str) -> str:
-    """A, D and h are determiners; J, N, V and G adjectives, ever less surely; x could be one; s is not."""
+    """A word's class: A, D, h are determiners; J, N, V, G adjectives, ever less surely; x may be one; s is not."""
     owner = word.removesuffix("'s")
     tests = {
         "^": word in '.!?:;("-',

@@ -27,12 +27,12 @@ def is_several(mark: str) -> bool:
 
 
 def marked(cast: Cast, text: str, mentions: Sequence[Mention]) -> str:
-    """Pieces of one name that stand together, in any order, are one mark."""
+    """The text with a mark for each mention. Pieces of one name that stand together, in any order, are one mark."""
     ends = [0, *(mention.span[1] for mention in mentions)]
     pairs = zip(ends, mentions, strict=False)
-    parts = [text[end : own.span[0]] + mark_of(cast, own.name, own.several) for end, own in pairs]
+    parts = [text[end : mention.span[0]] + mark_of(cast, mention.name, mention.several) for end, mention in pairs]
     parts.append(text[ends[-1] :])
-    # James' house.
+    # A bare apostrophe, as in `James' house`, becomes `'s`.
     for index, end in enumerate(ends[1:], 1):
         if text[end - 1 : end + 2].casefold() == "s' ":
             parts[index] = f"'s{parts[index][1:]}"
@@ -40,7 +40,7 @@ def marked(cast: Cast, text: str, mentions: Sequence[Mention]) -> str:
 
 
 def figures_in(cast: Cast, text: str) -> list[Character]:
-    return [own for own in marked_in(cast, text) if not own.is_place]
+    return [character for character in marked_in(cast, text) if not character.is_place]
 
 
 def marked_in(cast: Cast, text: str) -> Iterator[Character]:

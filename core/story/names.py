@@ -41,16 +41,16 @@ class _Form:
 
     @property
     def is_phrase(self) -> bool:
-        """An alias such as `the fox`, which is meant in lower case."""
+        """Whether it is an alias such as `the fox`, which is meant in lower case."""
         return self.kind is _Kind.WHOLE and self.typed.islower() and self.typed != self.owner.name
 
 
 @dataclass(frozen=True)
 class Mention:
-    # More than one if they share this piece of their names.
+    # There is more than one if they share this piece of their names.
     characters: tuple[Character, ...]
     span: Span
-    # Typed in a way that could be a plain word, as `rose` is.
+    # Whether it is typed in a way that could be a plain word, as `rose` is.
     lower_case: bool = False
     several: bool = False
     # A piece of a name that may as well be a word, or somebody else's, and is not taken for the character.
@@ -62,7 +62,7 @@ class Mention:
 
 
 class Names:
-    """All that a cast can be called."""
+    """Every name, alias and piece of a name by which a cast's characters can be called."""
 
     def __init__(self, cast: Cast) -> None:
         self.cast = cast
@@ -76,7 +76,7 @@ class Names:
         self._patterns = {key: _pattern(forms[0].typed) for key, forms in self._forms.items()}
 
     def find(self, text: str) -> list[Mention]:
-        """Left to right. Where two overlap, the longer name wins."""
+        """Finds the mentions, left to right. Where two overlap, the longer name wins."""
         taken = {position for match in _EMBEDDING.finditer(text) for position in range(*match.span())}
         bare, mentions = unaccented(text), []
         squeezed = _key(bare)
@@ -88,11 +88,11 @@ class Names:
         return sorted(mentions, key=lambda mention: mention.span)
 
     def called(self, text: str) -> list[str]:
-        """The characters, if the text is nothing but their names. Otherwise none."""
+        """The characters that the text lists, if it is nothing but their names. Otherwise an empty list."""
         for parts in ([text], _LIST_JOINT.split(text)):
             owners = [_owners(part, self._forms.get(_key(part), [])) for part in parts]
-            if all(len(own) == 1 for own in owners):
-                return [own[0].name for own in owners]
+            if all(len(candidates) == 1 for candidates in owners):
+                return [candidates[0].name for candidates in owners]
         return []
 
     def near_misses(self, text: str, spans: Collection[Span], others: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -109,13 +109,13 @@ class Names:
             key, before = _key(word[0]), _word_before(text, word.start())
             if word.start() in inside or key in self._forms or english.is_plain(key):
                 continue
-            # `Pop!`
+            # An exclamation such as `Pop!` is no misspelt name.
             if text[word.end() : word.end() + 1] == "!" and not before:
                 continue
             shortest = _LONG if before.casefold() in english.DETERMINERS else 0
             if not english.is_being(key) and (word[0], shortest) not in seen:
                 seen.add((word[0], shortest))
-                if meant := next((form for own, form in wanted if len(own) >= shortest and is_near(key, own)), None):
+                if meant := next((form for name, form in wanted if len(name) >= shortest and is_near(key, name)), None):
                     yield word[0], meant.owner.name
 
     def _mention(self, text: str, span: Span, key: str) -> Mention | None:
@@ -128,7 +128,7 @@ class Names:
         if forms[0].kind is _Kind.WHOLE:
             return Mention(_owners(typed, forms), span, typed.islower() and not forms[0].is_phrase, several)
         after = found[1] if (found := _WORD_AFTER.match(text, span[1])) else ""
-        before, after = ("" if _key(own) in self._forms else own for own in (before, after))
+        before, after = ("" if _key(word) in self._forms else word for word in (before, after))
         caseless = typed.islower() or (typed.isupper() and text[:_SAMPLE].isupper())
         if caseless:
             meant = [form for form in forms if _is_caseless_piece(form, typed, before.casefold())]
@@ -152,7 +152,7 @@ def _forms(character: Character) -> Iterator[_Form]:
         if len(word) > 1 and word.casefold() not in english.FUNCTION | english.HONORIFICS and word[-2:].lower() != "'s":
             said = english.is_plain(word.casefold()) or word.casefold() in character.description.casefold()
             yield _Form(word, _Kind.GIVEN if word == given and not said else _Kind.PIECE, character)
-    # `Little Red`, and `Riding Hood`.
+    # Runs of a name's words count too, such as `Little Red` and `Riding Hood`.
     for start, end in itertools.combinations(range(len(words) + 1), 2):
         if 1 < end - start < len(words) and english.FUNCTION.isdisjoint(map(str.casefold, bare[start:end])):
             yield _Form(" ".join(words[start:end]), _Kind.PIECE, character)
@@ -163,7 +163,7 @@ def _key(name: str) -> str:
 
 
 def _pattern(name: str) -> str:
-    """`Mrs. Cotton-tail` is also `Mrs Cottontail`, and `Mrs_Cotton_tail`."""
+    """A pattern for a name's spellings: `Mrs. Cotton-tail` is also `Mrs Cottontail` and `Mrs_Cotton_tail`."""
     found: list[tuple[str, str]] = re.findall(r"([^-_. ]+)([-_. ]*)", unaccented(name))
     pattern = re.escape(name[: len(name) - len(name.lstrip("-_. "))])
     for word, joint in found[:-1]:
@@ -171,7 +171,7 @@ def _pattern(name: str) -> str:
         pattern += re.escape(word) + (r"\.?[ _]?" if stop else "[-_ ]?" if "-" in joint else "[-_ ]")
     last, end = found[-1]
     pattern += re.escape(last) + (r"(?:\.|e?s)?" if "." in end else "(?:e?s)?")
-    # The `Mr.` of `Mr. and Mrs. Hale`.
+    # Also match the `Mr.` of `Mr. and Mrs. Hale`.
     titled = len(found) == 2 and found[0][0].casefold() in english.HONORIFICS
     return pattern + rf"|{found[0][0]}\.?(?= (?:and|&) \w+\.? {re.escape(last)}\b)" * titled
 
@@ -182,32 +182,32 @@ def _word_before(text: str, position: int) -> str:
 
 
 def _owners(typed: str, forms: list[_Form]) -> tuple[Character, ...]:
-    """Accents count only where they tell two characters apart."""
+    """The characters that these forms name. Accents count only where they tell two characters apart."""
     exact = [form for form in forms if same_word(form.typed, typed)]
     return tuple(dict.fromkeys(form.owner for form in exact or forms))
 
 
 def _is_caseless_piece(form: _Form, typed: str, before: str) -> bool:
-    """`hob` may be Hob the Badger, but `school` is no School Bus."""
+    """Whether a piece in one letter case is the name: `hob` may be Hob the Badger, but `school` is no School Bus."""
     if typed.isupper():
         return english.is_being(typed.casefold()) if before == "the" else _is_piece(form, True, before, "")
     return form.kind is _Kind.GIVEN and form.owner.is_somebody and before not in english.DETERMINERS
 
 
 def _is_piece(form: _Form, opens: bool, before: str, after: str) -> bool:
-    """`opens` means that it starts a sentence, where any word has a capital."""
+    """Whether a capitalised piece is the name. `opens` means it starts a sentence, where any word has a capital."""
     word, title, owner = form.typed.casefold(), before.casefold(), form.owner
-    own = [word.strip(".") for word in owner.name.casefold().split()]
+    name_words = [word.strip(".") for word in owner.name.casefold().split()]
     if (opens and " " not in word and (english.is_plain(word) or word.endswith("ing"))) or title in ("a", "an"):
         return False
-    if title in english.HONORIFICS and title not in own:
+    if title in english.HONORIFICS and title not in name_words:
         # Mrs. Hale is not Mr. Hale, and neither is a boy.
         pronoun = {"mr": "he", "mrs": "she", "ms": "she", "miss": "she"}.get(title, "")
         fits = pronoun in owner.pronouns or not (pronoun and owner.pronouns)
-        return fits and english.HONORIFICS.isdisjoint(own) and owner.noun.casefold() not in ("boy", "girl")
+        return fits and english.HONORIFICS.isdisjoint(name_words) and owner.noun.casefold() not in ("boy", "girl")
     # Lucy Hale and Jack Frost are other people.
-    others = [after, *([before] * (word != own[0] and not title.endswith("ly") and not english.is_plain(title)))]
-    return not any(other.istitle() and other.casefold() not in [*own, *english.FUNCTION] for other in others)
+    others = [after, *([before] * (word != name_words[0] and not title.endswith("ly") and not english.is_plain(title)))]
+    return not any(other.istitle() and other.casefold() not in [*name_words, *english.FUNCTION] for other in others)
 
 
 def shared_piece(text: str, mention: Mention) -> str:

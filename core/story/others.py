@@ -10,7 +10,7 @@ from .wording import Wording
 
 # Attention to these is spread over the whole picture.
 FUNCTION_WORDS = "a an the and or with without in on at of to by for from his her its their who that is has , . - 's"
-# Of a body, or worn on one. Words such as `hands` and `faces` are left out, because they are as often verbs.
+# Body parts and clothes. Words such as `hands` and `faces` are left out, because they are as often verbs.
 _LIMBS = (
     "tail|ear|paw|claw|wing|horn|antler|antennae?|fin|beak|snout|nose|whisker|mane|fur|feather|shell|belly|hair|beard"
     "|arm|leg|foot|feet"
@@ -22,7 +22,7 @@ CLOTHES = (
     "|satchel)(?:e?s)?"
 )
 PARTS = f"(?:(?:{_LIMBS})(?:e?s)?|{CLOTHES})"
-# After `his` or `Pip's`, none is a verb.
+# More body parts. After `his` or `Pip's`, none of them is a verb.
 BODY = f"(?:{_LIMBS}|face|eye|hand|head|back|shadow|lap|shoulder|knee|neck|cheek)(?:e?s)?"
 
 _MOST = 8
@@ -51,10 +51,10 @@ _COMPANION = re.compile(RELATIVES)
 
 def find_others(wording: Wording) -> list[Span]:
     """Each run of words after a determiner, in the page's own line and outside the characters' own words."""
-    own = {at for one in wording.appearances for span in (one.description, *one.subject) for at in range(*span)}
+    taken = {at for shown in wording.appearances for span in (shown.description, *shown.subject) for at in range(*span)}
     words = [found for found in _WORD.finditer(wording.text, *wording.body) if found[1]]
     # A character's words end a phrase, as a comma does.
-    texts = ["," if found.start() in own else found[1].casefold() for found in words]
+    texts = ["," if found.start() in taken else found[1].casefold() for found in words]
     others = [
         (words[first].start(), words[end - 1].end())
         for first, end in _phrases(texts)

@@ -16,16 +16,16 @@ _DRESSING = re.compile(
 
 
 def read_outfit(text: str) -> str:
-    """The clothes alone. `nothing` is no outfit, and must not reach the prompt as a word."""
+    """The clothes that an outfit's text names. `nothing` is no outfit, and must not reach the prompt as a word."""
     text = text.strip(' .,"')
     text = text[found.end() :] if (found := _WORN.match(text)) else text
     return "" if _NOTHING.fullmatch(text) else text
 
 
 def outfit_key(outfit: str) -> str:
-    """`a yellow raincoat` is `his Yellow Raincoat`."""
+    """A key for comparing outfits, under which `a yellow raincoat` equals `his Yellow Raincoat`."""
     words = re.findall(r"[^\W_]+", re.sub(r":[\d.]+", "", outfit).casefold())
-    return " ".join(own for own in words if own not in english.DETERMINERS and own != "and") or "nothing"
+    return " ".join(word for word in words if word not in english.DETERMINERS and word != "and") or "nothing"
 
 
 def dresses(after: str) -> bool:

@@ -27,7 +27,7 @@ _BARE_NUMBER = re.compile(r"\d{1,4} ")
 
 @dataclass(frozen=True)
 class Page:
-    # 0 for a pinned look.
+    # The page's number, or 0 for a pinned look.
     number: int
     line: int
     # The line without its tags, and that with the style and descriptions written in.
@@ -40,7 +40,7 @@ class Page:
     doubts: tuple[str, ...]
     # False for a close-up, a back view and the like.
     whole: bool
-    # Of those who are not in their usual clothes.
+    # The outfit of each character who is not in their usual clothes.
     outfits: Mapping[str, str] = field(hash=False)
 
     @property
@@ -50,11 +50,11 @@ class Page:
     @property
     def lettering(self) -> list[str]:
         """All that is printed beside its picture."""
-        return [self.tags.caption or "", *(own for pair in self.tags.speech for own in pair)]
+        return [self.tags.caption or "", *(text for pair in self.tags.speech for text in pair)]
 
     @property
     def drawn_from(self) -> Hashable:
-        """Two lines that agree in this give one picture."""
+        """All that decides the picture. Two lines that agree in this give the same one."""
         seed = (self.text.casefold(), self.repeat) if self.tags.seed is None else self.tags.seed
         return self.wording, seed, frozenset(self.tags.positions.items()), self.tags.size, self.tags.negative
 
@@ -64,27 +64,29 @@ class Page:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Its characters."""
-        return tuple(own.name for own in self.wording.appearances if not own.is_place)
+        """The names of the page's characters, without its place."""
+        return tuple(appearance.name for appearance in self.wording.appearances if not appearance.is_place)
 
     @property
     def place(self) -> str | None:
-        return next((own.name for own in self.wording.appearances if own.is_place), None)
+        return next((appearance.name for appearance in self.wording.appearances if appearance.is_place), None)
 
     @property
     def tagged(self) -> Sequence[str]:
-        """Those that it is tagged as an anchor for."""
-        return [own.name for own in self.wording.appearances] if self.tags.anchor else self.tags.anchor_for
+        """The names that this page is tagged as an anchor for."""
+        return (
+            [appearance.name for appearance in self.wording.appearances] if self.tags.anchor else self.tags.anchor_for
+        )
 
     def seed(self, sampler_seed: int) -> int:
-        """Does not depend on the page's place, so that moving or cutting pages redraws no other."""
+        """The page's seed. It does not depend on the page's position, so moving or cutting pages redraws no other."""
         if self.tags.seed is not None:
             return self.tags.seed
         return derive_seed(sampler_seed, self.text.casefold(), self.repeat)
 
 
 class Draft:
-    """A line on its way to being a page. It can be one if nothing is complained of."""
+    """A line that is being read. It becomes a page only if there are no complaints about it."""
 
     def __init__(self, line: Line, names: Names) -> None:
         self.line, self._heading, self._names = line.number, line.heading, names
@@ -92,14 +94,18 @@ class Draft:
         self.text, self._tags, self.complaints = split_tags("" if self._too_long else line.text, names)
         self._found = names.find(self.text)
         number = _BARE_NUMBER.match(self.text)
-        if number and any(own.span[0] == number.end() and not own.several for own in self._found[:1]):
+        if number and any(mention.span[0] == number.end() and not mention.several for mention in self._found[:1]):
             self.text = self.text[number.end() :]
             self._found = names.find(self.text)
         self._doubts: list[str] = []
 
     @property
     def capitalised(self) -> set[str]:
-        return {own.name for own in self._found if not (own.lower_case or own.unsure or own.name in self._tags.absent)}
+        return {
+            mention.name
+            for mention in self._found
+            if not (mention.lower_case or mention.unsure or mention.name in self._tags.absent)
+        }
 
     @property
     def _names_the_absent(self) -> bool:
@@ -111,7 +117,7 @@ class Draft:
 
     @property
     def is_a_title(self) -> bool:
-        """A heading that has nobody in it, and no tag."""
+        """Whether the line is a heading that has nobody in it, and no tag."""
         return self._heading and not self._found and self._tags == Tags() and not self.complaints
 
     def page(self, number: int, repeat: int, style: str, capitalised_in_story: Collection[str]) -> Page | None:
@@ -143,32 +149,37 @@ class Draft:
         return Page(number, self.line, self.text, wording, tags, repeat, tuple(doubts), whole, outfits)
 
     def _changes_of_clothes(self) -> Iterator[tuple[str, str]]:
-        for own in (own for own in self._names.cast if own.name in self._tags.outfits):
-            if not own.outfit and (clothes := clothes_in(own.description)):
+        for character in (character for character in self._names.cast if character.name in self._tags.outfits):
+            if not character.outfit and (clothes := clothes_in(character.description)):
                 self._doubts.append(
-                    f"{own.name}'s description has '{clothes}', which stays on. To change it, move it to the outfit."
+                    f"{character.name}'s description has '{clothes}', which stays on. "
+                    "To change it, move it to the outfit."
                 )
-            if (key := outfit_key(self._tags.outfits[own.name])) != outfit_key(own.outfit):
-                yield own.name, key
+            if (key := outfit_key(self._tags.outfits[character.name])) != outfit_key(character.outfit):
+                yield character.name, key
 
     def _places_passed_over(self, shown: Collection[str]) -> Iterator[str]:
-        places = [own for own in self._names.cast if own.is_place and own.name not in self._tags.absent]
-        for own in places if not any(own.name in shown for own in places) else ():
-            if typed := hint_of(own, self.text):
-                yield f"'{typed}' is not read as {own.name}. If the page is there, add [with {own.name}]."
+        places = [place for place in self._names.cast if place.is_place and place.name not in self._tags.absent]
+        for place in places if not any(place.name in shown for place in places) else ():
+            if typed := hint_of(place, self.text):
+                yield f"'{typed}' is not read as {place.name}. If the page is there, add [with {place.name}]."
 
     def _dressed_twice(self, mentions: Sequence[Mention]) -> Iterator[str]:
         tagged = {*self._tags.outfits, *self._tags.close}
-        for own in dict.fromkeys(own.characters[0] for own in mentions if dresses(self.text[own.span[1] :])):
-            if own.outfit and own.name not in tagged:
-                yield f"{own.name} still wears {own.outfit} too. To change clothes, write [{own.name} wears ...]."
+        dressed = (mention.characters[0] for mention in mentions if dresses(self.text[mention.span[1] :]))
+        for character in dict.fromkeys(dressed):
+            if character.outfit and character.name not in tagged:
+                yield (
+                    f"{character.name} still wears {character.outfit} too. "
+                    f"To change clothes, write [{character.name} wears ...]."
+                )
 
     def _mentions(self, capitalised_in_story: Collection[str]) -> Iterator[Mention]:
-        """Leaves out whoever is absent, and each lower-case name that is a plain word, as `rose` is beside `Rose`."""
+        """Yields the mentions, without the absent and without plain words, such as `rose` beside `Rose`."""
         tags, here, asked = self._tags, self.capitalised, set[str]()
         for mention in self._found:
-            characters = [own for own in mention.characters if own.name not in tags.absent]
-            characters = [own for own in characters if own.name in tags.present] or characters
+            characters = [character for character in mention.characters if character.name not in tags.absent]
+            characters = [character for character in characters if character.name in tags.present] or characters
             if not characters:
                 continue
             name, typed, is_place = characters[0].name, self.text[slice(*mention.span)], characters[0].is_place
@@ -198,15 +209,17 @@ class Draft:
             yield Mention((characters[0],), mention.span, mention.lower_case, mention.several)
 
     def _meant_by(self, place: Mention, name: str) -> Meant:
-        until = next((own.span[0] for own in self._found if own.span > place.span), len(self.text))
+        until = next((mention.span[0] for mention in self._found if mention.span > place.span), len(self.text))
         meant, typed = meant_by(self.text, place.span, until), self.text[slice(*place.span)]
         if meant is Meant.PERHAPS and name not in self._tags.present:
             self._doubts.append(f"'{typed}' is read as {name}. If the page is not there, add [no {name}].")
         return meant
 
     def _slips(self, shown: Collection[str], mentions: Collection[Mention]) -> Iterator[str]:
-        """A word in lower case is more likely plain, so it stops only a line that names nobody."""
-        others = [own.name for own in self._names.cast if own.name not in {*shown, *self._tags.absent}]
+        """Asks about misspelt names. A lower-case word is likely plain, so it stops only a line that names nobody."""
+        others = [
+            character.name for character in self._names.cast if character.name not in {*shown, *self._tags.absent}
+        ]
         spans = [mention.span for mention in self._found]
         for word, name in self._names.near_misses(self.text, spans, [] if self._tags.nobody else others):
             caseless = word.islower() or self.text.isupper()
@@ -217,7 +230,11 @@ class Draft:
 
     def _disagreements(self, shown: list[str], asks: bool) -> Iterator[str]:
         tags = self._tags
-        places = [own.name for own in self._names.cast if own.is_place and own.name in {*shown, *tags.of_figures}]
+        places = [
+            character.name
+            for character in self._names.cast
+            if character.is_place and character.name in {*shown, *tags.of_figures}
+        ]
         if tags.nobody and (figures := [name for name in shown if name not in places]):
             yield f"says [nobody] but names {listed(figures)}, so remove the tag, or add [no {listed(figures)}]."
         elif misused := [name for name in places if name in tags.of_figures]:

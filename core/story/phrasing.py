@@ -25,7 +25,7 @@ _OPENERS = re.compile(r'(?<= )[("]+$')
 
 
 def with_company(cast: Cast, text: str, names: Sequence[str]) -> str:
-    """The marked line, with those of `names` that it lacks."""
+    """Adds to a marked line each of `names` that it lacks."""
     shown = [character.name for character in marked_in(cast, text)]
     lacking = [mark_of(cast, name) for name in names if name not in shown]
     marks = [mark for mark in lacking if not character_of(cast, mark).is_place]
@@ -35,7 +35,7 @@ def with_company(cast: Cast, text: str, names: Sequence[str]) -> str:
         text = ", ".join([text.rstrip(" ."), *marks])
     elif marks:
         text = f"{text.rstrip(' .')}, with {listed(marks)}"
-    for mark in (own for own in lacking if own not in marks):
+    for mark in (mark for mark in lacking if mark not in marks):
         within = "in " * bool(text and _ARTICLE.match(character_of(cast, mark).description))
         text = f"{text.rstrip(' .')}, {within}{mark}".lstrip(", ")
     return text
@@ -66,19 +66,19 @@ def write_prompt(cast: Cast, style: str, text: str, tags: Tags) -> tuple[Wording
         prompt = _set_off(prompt, start) + opener if apart else prompt + opener
         # In scripts without spaces, the description would run into its neighbours.
         prompt += " " * prompt[-1:].isalnum()
-        for own in [phrase, _recalled(character, character in tagged)][: 1 + bool(first and owns)]:
-            prompt += ", " * (own is not phrase)
-            subjects[character.name] += [(len(prompt) + low, len(prompt) + high) for low, high in _subject_of(own)]
+        for mention in [phrase, _recalled(character, character in tagged)][: 1 + bool(first and owns)]:
+            prompt += ", " * (mention is not phrase)
+            subjects[character.name] += [(len(prompt) + low, len(prompt) + high) for low, high in _subject_of(mention)]
             if character.name in appearances:
-                prompt += own.text
+                prompt += mention.text
             else:
                 prompt, appearances[character.name] = _introduced(
-                    prompt, own.text, character, tags, character in tagged
+                    prompt, mention.text, character, tags, character in tagged
                 )
         before = "'s" + after[owns.end() :] if owns else "," * (apart and after[:1] == " ") + after
         before = " " * before[:1].isalnum() + before
     prompt += before
-    found_in = tuple(replace(own, subject=tuple(subjects[name])) for name, own in appearances.items())
+    found_in = tuple(replace(appearance, subject=tuple(subjects[name])) for name, appearance in appearances.items())
     return with_true_counts(Wording(prompt + ending, (start, len(prompt)), found_in), figures_in(cast, text))
 
 
@@ -96,7 +96,7 @@ def _introduced(
 
 
 def _frame(style: str) -> tuple[str, str]:
-    """What goes before a line, and what goes after."""
+    """Splits the style into what goes before a line and what goes after it."""
     if found := PLACEHOLDER.search(style):
         return style[: found.start()], style[found.end() :]
     runs_on = not style or style[-1] in ",.:;!" or style.casefold().endswith(" of")
@@ -123,13 +123,13 @@ def _described(character: Character) -> Wording:
 
 
 def _recalled(character: Character, tagged: bool) -> Wording:
-    """`the fox`. A tag takes no article, and `1girl` a second time would be a second girl."""
+    """A later mention, such as `the fox`. A tag takes no article, and a second `1girl` would be a second girl."""
     text = character.noun if tagged else f"the {character.noun}"
     return _phrase(text, [(len(text) - len(character.noun), len(text))])
 
 
 def _fitted(phrase: Wording, lead_in: LeadIn, several: bool, tagged: bool) -> Wording:
-    """One determiner, the line's if it has one, and then the line's adjectives."""
+    """Fits a phrase to its line: one determiner, the line's if it has one, and then the line's adjectives."""
     if not (lead_in.determiner or lead_in.describing or several):
         return phrase
     article = found[0] if (found := _ARTICLE.match(phrase.text)) else ""
@@ -137,7 +137,7 @@ def _fitted(phrase: Wording, lead_in: LeadIn, several: bool, tagged: bool) -> Wo
     describing = lead_in.describing.lower()
     if not re.search(",| and ", describing):
         said = re.findall(r"[\w-]+", phrase.text[: min(_subject_of(phrase))[0]].casefold())
-        said += [own for alike in english.ALIKE if not alike.isdisjoint(said) for own in alike]
+        said += [word for alike in english.ALIKE if not alike.isdisjoint(said) for word in alike]
         describing = " ".join(word for word in describing.split() if word not in said)
     if tagged or determiner.casefold() not in english.ARTICLES:
         determiner = ""

@@ -46,23 +46,23 @@ class Meant(enum.Enum):
 
 
 def meant_by(text: str, span: Span, until: int) -> Meant:
-    """A place's name, where the next name starts at `until`. A capital settles it only if it was chosen."""
+    """Whether the word at `span` means the place. The next name starts at `until`. A chosen capital settles it."""
     before, typed, after = _before(text, span[0]), text[slice(*span)], text[span[1] : until]
     if not (typed.islower() or text.isupper() or (opens_a_sentence(before) and typed[1:].islower())):
         return Meant.PLACE
     last, word = _last_word(before), _next_word(after)
-    # `Wood-burning`. A dash is written so too.
+    # A hyphen may join it to another word, as in `Wood-burning`, but a dash is written the same way.
     joined = after[:1] == "-" and _next_word(f" {after[1:]}") not in {"", *english.FUNCTION}
     if _NAMESAKES.fullmatch(word) or joined or re.fullmatch(r"\w-", before[-2:]):
         return Meant.PLAIN_WORD
-    # `Chops wood`, `after school`, `wood smoke`.
+    # It is in doubt in `Chops wood`, `after school`, `wood smoke`.
     bare = last in _NOT_A_WAY_IN or (last and not english.is_plain(last))
     unsure = (bare and typed.casefold() not in _ADVERBS) or word == "of" or _is_unknown(word)
     return Meant.PERHAPS if unsure else Meant.PLACE
 
 
 def with_places_fitted(cast: Cast, text: str) -> str:
-    """Of a marked line: `the Attic window` is the Attic's, and `walks Home` is to Home."""
+    """Fixes the grammar around a marked line's places: `the Attic's window`, and `walks to Home`."""
 
     def fitted(mark: re.Match[str]) -> str:
         if not (place := character_of(cast, mark[0])).is_place:
@@ -75,7 +75,7 @@ def with_places_fitted(cast: Cast, text: str) -> str:
 
 
 def _preposition(before: str) -> str:
-    # `Back home, Bo naps`, and `Bo is back home`.
+    # The word is `at` in `Back home, Bo naps` and `Bo is back home`.
     rest = re.sub(r"(?i)\bback $", "", before)
     if _STAYING.fullmatch(_last_word(rest)) or (rest != before and opens_a_sentence(rest)):
         return "at "
@@ -83,13 +83,13 @@ def _preposition(before: str) -> str:
 
 
 def doubts_about_places(cast: Cast, text: str) -> Iterator[str]:
-    """Of a marked and fitted line: where a description may not suit the words around its name."""
+    """Yields a doubt where a place's description may not suit the words around it, in a marked and fitted line."""
     for mark in re.finditer(MARK, text):
         if not (place := character_of(cast, mark[0])).is_place:
             continue
         before, word = _before(text, mark.start()), _next_word(text[mark.end() :])
         last = _last_word(before)
-        # `Takes Bo home`.
+        # A preposition may be missing, as in `Takes Bo home`.
         odd = re.search(f"{MARK} $", before) or (last and not (english.is_plain(last) or _LEAVING.fullmatch(last)))
         if _GOING.fullmatch(last) or (odd and place.name.casefold() in _ADVERBS):
             yield f"{place.name} becomes '{place.description}', so it may need a word such as 'to' before it."
@@ -99,7 +99,7 @@ def doubts_about_places(cast: Cast, text: str) -> Iterator[str]:
 
 
 def hint_of(place: Character, text: str) -> str | None:
-    """The last word of its name, where a line has it: `her kitchen` may be Grandma's Kitchen."""
+    """The last word of the place's name, where a line has it: `her kitchen` may be Grandma's Kitchen."""
     found = next(find_words(text, re.escape(place.name.rpartition(" ")[2])), None)
     return found and text[slice(*found)]
 
@@ -117,5 +117,5 @@ def _last_word(before: str) -> str:
 
 
 def _is_unknown(word: str) -> bool:
-    """Whether no list says if it is a thing."""
+    """Whether the word is in none of the lists, so that it may or may not be a noun."""
     return bool(word) and not (english.is_plain(word) or _NO_NOUN.fullmatch(word) or _PARTS.fullmatch(word))

@@ -21,7 +21,9 @@ class Position(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> Position:
-        across, depth = (found[0] if (found := re.search(own, text.casefold())) else "" for own in (_ACROSS, _DEPTH))
+        across, depth = (
+            found[0] if (found := re.search(pattern, text.casefold())) else "" for pattern in (_ACROSS, _DEPTH)
+        )
         return cls(re.sub("center|middle", "centre", re.sub("far[ -]?", "far ", across)), depth)
 
     def __str__(self) -> str:

@@ -15,11 +15,11 @@ _EXAMPLE = "write pages like 17, or 1-12, or 2, 5"
 
 
 def page_list(numbers: Iterable[int]) -> str:
-    """`page 3`, or `pages 1-5, 7 and 8`."""
+    """Writes page numbers as `page 3`, or `pages 1-5, 7 and 8`."""
     numbers, parts = sorted(set(numbers)), list[object]()
     for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        own = [number for _, number in run]
-        parts += own if len(own) < 3 else [f"{own[0]}-{own[-1]}"]
+        consecutive = [number for _, number in run]
+        parts += consecutive if len(consecutive) < 3 else [f"{consecutive[0]}-{consecutive[-1]}"]
     return f"page{'s' * (len(numbers) > 1)} {listed(parts)}"
 
 

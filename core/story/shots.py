@@ -20,7 +20,7 @@ _SHORT = {
     "INT": "interior",
     "EXT": "exterior",
 }
-# In capitals, where a line or a clause starts. `MS. HALE` is somebody.
+# An abbreviation counts only in capitals, where a line or a clause starts. `MS. HALE` is somebody.
 _ABBREVIATION = re.compile(rf"(?:^|(?<=[-,:.] ))(?!MS\.)({'|'.join(_SHORT)})\b( ?[-,:.]+ ?| (?!of |on )|(?= )|$)")
 
 

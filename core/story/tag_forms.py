@@ -1,4 +1,4 @@
-"""The shapes of tags, which both reading them and asking about them go by."""
+"""The patterns of tags, shared by the code that reads them and the code that complains about them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,6 @@ SAYS = re.compile(r"(.{1,200}?):? says\b[:,\uff1a]? ?(.*)", re.IGNORECASE)
 
 
 def keyword_of(inside: str) -> tuple[str, str]:
-    """The first word, and the rest."""
+    """Splits a tag into its first word and the rest."""
     keyword, value = _KEYWORD.findall(inside)[0]
     return plain(keyword).casefold(), value

@@ -1,4 +1,4 @@
-"""Brackets that look meant as a tag and are none, and what was likely meant."""
+"""Complaints about brackets that look like a mistyped tag, with what was likely meant."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _HOLDS_A_KEYWORD = re.compile(
     rf"\b(?:seed|anchor|caption|nobody)\b|^(?:no|with|nc)\b|\b(?:{'|'.join(_THIRDS)})$", re.IGNORECASE
 )
 _NAMELESS = re.compile(r"(?:(?:s?he|they|it|both|all|every(?:one|body)) ){0,2}wear(?:s|ing)? .*|close", re.IGNORECASE)
-# High enough that [action shot] and [body] stay prompt text.
+# How alike a word and a keyword must be. It is high enough that [action shot] and [body] stay prompt text.
 _TYPO = 0.82
 
 
 def complaint_about(inside: str, names: Names) -> str | None:
-    """None for brackets that hold prompt text."""
+    """The complaint about brackets that are no tag, or None for brackets that hold prompt text."""
     keyword, value = keyword_of(inside)
     start, named = f"has [{inside[:60]}], which is no tag", names.find(inside)
     if keyword == "seed":

@@ -23,7 +23,7 @@ _INSIDE = "[^\\[\\]\uff3b\uff3d\u3010\u3011]"
 _BRACKETS = re.compile(f"{_OPEN}((?:{_INSIDE}|{_OPEN}{_INSIDE}*{_CLOSE})*){_CLOSE}")
 _UNPAIRED = re.compile(f"{_OPEN}({_INSIDE}*)|(?<!\\S)((?:[^\\s\\[\\]]+ )?[^\\s\\[\\]]+){_CLOSE}")
 _OTHER_BRACKETS = re.compile(r"[({<]([^(){}<>]*)[)}>]")
-# As a script's placeholder, or in italics.
+# A name may be wrapped as a script's placeholder, or in italics.
 _WRAPPED = re.compile(r"\{([^{}]+)\}|<([^<>]+)>|\b_([^_]+)_\b")
 _PLACING = re.compile(rf"(.+?)(?:[:,=]| -)? ({positions.PATTERN})", re.IGNORECASE)
 _CLOSE_UP = re.compile(
@@ -39,17 +39,17 @@ _LEADS_IN = re.compile(rf"\b(?:{'|'.join(sorted(english.LINKS | english.DETERMIN
 _QUOTED = re.compile('["\u201c]([^"\u201c\u201d]+)["\u201d]')
 _JOINT = re.compile(r" ?[,;&] ?| and ", re.IGNORECASE)
 _NOTE = re.compile(r"(?<![:/])//")
-# Not `#1 fan` or `#ff0000`.
+# The `#` that starts a caption, but not `#1 fan` or `#ff0000`.
 _HASH = re.compile(r"#(?!\d|(?:(?=[a-f]*\d)[a-f\d]{3,8}|[a-f]{6}|([a-f])\1\1)\b)", re.IGNORECASE)
 
 
 @dataclass
 class Tags:
     seed: int | None = None
-    # For everybody on the page, and for these alone.
+    # `anchor` makes the page an anchor for everybody on it, and `anchor_for` for these names alone.
     anchor: bool = False
     anchor_for: list[str] = field(default_factory=list)
-    # On a line that is no page, but a pinned look of these characters.
+    # Set on a line that is no page, but a pinned look of these characters.
     look: list[str] = field(default_factory=list)
     take: int = 0
     nobody: bool = False
@@ -67,12 +67,12 @@ class Tags:
 
     @property
     def of_figures(self) -> list[str]:
-        """Those that it tags in a way that only a character can be."""
+        """The names with a position, an outfit or a close-up, which only a character can have."""
         return list(dict.fromkeys([*self.positions, *self.outfits, *self.close]))
 
     @property
     def staging(self) -> list[str]:
-        """As tags: what bears on the picture, beside who is in it and where."""
+        """The tags that bear on the picture, other than who is in it and where, written out."""
         said = [f"{name} wears {outfit or 'nothing'}" for name, outfit in sorted(self.outfits.items())]
         said += [f"{name} close" for name in sorted(self.close)]
         said += [f"size {self.size[0]}x{self.size[1]}"] if self.size else []
@@ -146,7 +146,7 @@ class _Reader:
         return listed(named) if named else found[0]
 
     def without_caption(self, line: str) -> str:
-        """Without bracketed names, the `#` must start a word."""
+        """Takes a `#` caption off the line. Without bracketed names, the `#` must start a word."""
         starts = (found.start() for found in _HASH.finditer(_outside_brackets(line)))
         start = next((at for at in starts if self.bracketed_names or line[at - 1 : at] == " "), None)
         if start is None or (not self.bracketed_names and _is_no_caption(line[start:])):
@@ -155,7 +155,7 @@ class _Reader:
         return line[:start]
 
     def check_other_brackets(self, text: str) -> None:
-        for name in (own for own in self.strangers if self.bracketed_names and f"[{own}]" in text):
+        for name in (stranger for stranger in self.strangers if self.bracketed_names and f"[{stranger}]" in text):
             self.complaints.append(f"has [{name}], who is not in the cast, so add a Character or drop the brackets.")
         for found in _UNPAIRED.finditer(_BRACKETS.sub("", text)):
             if complaint_about((found[1] or found[2] or "").strip(), self.names):
@@ -189,19 +189,20 @@ class _Reader:
         self.tags.negative = ", ".join(filter(None, [self.tags.negative, text]))
 
     def _name_in(self, words: str) -> str | None:
-        """Among a tag's own words. A place's is a plain word in `School uniform`, and in capitals."""
-        for own in self.names.find(words):
-            is_plain = own.characters[0].is_place and (words.isupper() or re.match(r" \w", words[own.span[1] :]))
-            if not (own.lower_case or own.unsure or is_plain):
-                return own.name
+        """The first name in a tag's free text. A place's name is a plain word in `School uniform`, and in capitals."""
+        for mention in self.names.find(words):
+            after = words[mention.span[1] :]
+            is_plain = mention.characters[0].is_place and (words.isupper() or re.match(r" \w", after))
+            if not (mention.lower_case or mention.unsure or is_plain):
+                return mention.name
         return None
 
     def _places_in(self, inside: str) -> list[str]:
         named = self.names.called(_WITHIN.sub("", inside))
-        return named if all(own.is_place for own in self.names.cast if own.name in named) else []
+        return named if all(character.is_place for character in self.names.cast if character.name in named) else []
 
     def _read_worded(self, inside: str) -> bool:
-        """Brackets with an outfit or a negative, whose own words run on to the next tag."""
+        """Reads brackets with an outfit or a negative, whose own words run on to the next tag."""
         tags: list[str] = []
         for piece in re.split(" ?[,;] ?", inside):
             runs_on = tags and self._is_worded(tags[-1]) and not self._is_worded(piece)
@@ -266,7 +267,9 @@ class _Reader:
 
     def _set_size(self, width: int, height: int) -> None:
         self.complaints += ["has two sizes, so remove one."] * (self.tags.size not in (None, (width, height)))
-        self.complaints += (f"has a [size] whose {side} {own}" for side, own in size_complaints(width, height))
+        self.complaints += (
+            f"has a [size] whose {side} {complaint}" for side, complaint in size_complaints(width, height)
+        )
         self.tags.size = width, height
 
     def _place(self, name: str, position: Position) -> None:
@@ -276,8 +279,8 @@ class _Reader:
         self.tags.positions[name] = Position(position.across or earlier.across, position.depth or earlier.depth)
 
     def check_positions(self) -> None:
-        for (first, one), (second, other) in itertools.combinations(self.tags.positions.items(), 2):
-            if one.across and one.across == other.across and one.is_level_with(other):
+        for (first, position), (second, other) in itertools.combinations(self.tags.positions.items(), 2):
+            if position.across and position.across == other.across and position.is_level_with(other):
                 self.complaints.append(
                     f"gives {first} and {second} the same place, so move one: {listed(ACROSS, 'or')}. Or put one in "
                     "the foreground and one in the background."
@@ -285,7 +288,7 @@ class _Reader:
 
 
 def size_complaints(width: int, height: int) -> Iterator[tuple[str, str]]:
-    """Each with the side that it is about."""
+    """Yields (side, complaint) for a width or a height that cannot be drawn."""
     low, high = limits.SIDES
     for name, side in (("width", width), ("height", height)):
         if not low <= side <= high:
@@ -296,5 +299,5 @@ def size_complaints(width: int, height: int) -> Iterator[tuple[str, str]]:
 
 
 def _is_no_caption(text: str) -> bool:
-    """`#ink #cute`, `#ink, muted` or `# 4`."""
+    """Whether the `#` starts something else, as in `#ink #cute`, `#ink, muted` or `# 4`."""
     return bool(re.match(r"#\S+,|# \d+\b(?! \w)", text)) or all(word[0] == "#" for word in text.split())

@@ -62,25 +62,25 @@ def _spells_a_word(letter: str) -> bool:
 
 
 def unaccented(text: str) -> str:
-    """Letter for letter, so that positions hold."""
+    """Removes accents letter for letter, so that positions hold."""
     return text if text.isascii() else text.translate(_unaccented_letters())
 
 
 @cache
 def _unaccented_letters() -> dict[int, str]:
-    """Latin and Greek ones. In most other scripts a mark makes another letter."""
+    """A table that takes the accents off Latin and Greek letters. In most other scripts a mark makes another letter."""
     codes = itertools.chain(range(0xC0, 0x250), range(0x370, 0x400), range(0x1E00, 0x2000))
     apart = dict(zip(map(ord, "øØłŁđĐ\u0131\u0451\u0401"), "oOlLdDi\u0435\u0415", strict=True))
     return {code: unicodedata.normalize("NFD", chr(code))[0] for code in codes} | apart
 
 
 def unquoted(text: str) -> str:
-    """With speech blanked out, letter for letter."""
+    """The text with speech blanked out, letter for letter."""
     return _SPEECH.sub(lambda found: '"' * len(found[0]), text)
 
 
 def is_near(word: str, name: str) -> bool:
-    """One letter added, lost, changed or swapped, or two in a long name. A short name must start the same."""
+    """Whether `word` is one typing slip from `name`, or two from a long name. A short name must start the same."""
     if abs(len(word) - len(name)) > 2 or (word[0] != name[0] and len(name) < 5):
         return False
     if len(name) == 2:
@@ -100,6 +100,6 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.66) -> str | None
 
 
 def listed(items: Iterable[object], joint: str = "and") -> str:
-    """`a, b and c`."""
+    """Joins the items as `a, b and c`."""
     *others, last = (str(item) for item in items)
     return f"{', '.join(others)} {joint} {last}" if others else last

@@ -19,7 +19,7 @@ class Appearance:
     name: str
     description: Span
     subject: tuple[Span, ...]
-    # The end of the description, where it is dressed.
+    # The part at the end of the description that names the outfit.
     outfit: Span | None = None
     is_place: bool = False
 
@@ -32,7 +32,7 @@ class Wording:
     appearances: tuple[Appearance, ...] = ()
 
     def edited(self, edits: Iterable[Edit]) -> Wording:
-        """Spans follow their words. The edits may not overlap."""
+        """Applies the edits, and moves the spans with their words. The edits may not overlap."""
         edits = sorted(edits)
         starts, ends = [span[0] for span, _ in edits], [span[1] for span, _ in edits]
         growth = list(itertools.accumulate((len(new) - end + start for (start, end), new in edits), initial=0))
@@ -46,11 +46,11 @@ class Wording:
 
         appearances = (
             replace(
-                own,
-                description=moved(own.description),
-                subject=tuple(map(moved, own.subject)),
-                outfit=own.outfit and moved(own.outfit),
+                appearance,
+                description=moved(appearance.description),
+                subject=tuple(map(moved, appearance.subject)),
+                outfit=appearance.outfit and moved(appearance.outfit),
             )
-            for own in self.appearances
+            for appearance in self.appearances
         )
         return Wording(text, moved(self.body), tuple(appearances))

@@ -9,7 +9,7 @@ from typing import Any
 
 from .family import Family, Route
 
-# By name, because an older host lacks some. Their subclasses, such as Chroma, read none.
+# Model classes are matched by name, because an older host lacks some. Subclasses, such as Chroma, read no references.
 _KINDS = ("Flux", "Flux2", "QwenImage")
 
 

@@ -12,7 +12,7 @@ from ...core.layout import Layout, Size, StackKey
 
 
 class Route(enum.Enum):
-    """How a page takes a look."""
+    """How a character's look reaches a page."""
 
     # Through the host's attention patches, which also serve masks, placing and pruning.
     ATTENTION = enum.auto()
@@ -25,21 +25,21 @@ class StackHooks(Protocol):
     """What FreqTS does in each run of blocks."""
 
     def enter(self, tokens: Tensor, stack: StackKey, grid: Size, options: dict[str, Any]) -> Tensor:
-        """The tokens that are to run."""
+        """Returns the tokens that are to run."""
 
     def attend(self, block: int, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor] | None:
-        """The whole grid's keys and values, if these are not."""
+        """Returns the whole grid's keys and values, or None if `k` and `v` already cover it."""
 
     def leave(self, out: Tensor) -> Tensor:
-        """The result at every token."""
+        """Returns the result at every token."""
 
 
 class Family:
     route: ClassVar[Route] = Route.NONE
 
     def __init__(self, layout: Layout | None = None) -> None:
-        # An empty one has no stacks for FreqTS, and its work is counted in rows.
+        # An empty layout has no stacks for FreqTS, and its work is counted in rows.
         self.layout = layout or Layout((), ())
 
     def hook_stacks(self, model: Any, hooks: StackHooks, until: ExitStack) -> None:
-        """In each of the layout's stacks. Blocks are looked up each time, since the host may reload a model."""
+        """Installs `hooks` in the layout's stacks. Blocks are looked up each time, as the host may reload a model."""

@@ -16,7 +16,7 @@ _PICTURES = (2, 3)
 
 
 def family_of(model: Any, node: str) -> Family:
-    """Refuses a model that can draw no still picture. A video UNet takes the batch for its frames."""
+    """Finds the family, or refuses a model that draws no still picture. A video UNet takes the batch for its frames."""
     if family := unet.read(model) or editing.read(model) or pixart.read(model):
         return family
     if model.latent_format.latent_dimensions not in _PICTURES or isinstance(model.diffusion_model, UNetModel):

@@ -24,9 +24,9 @@ class Noise(NamedTuple):
     frame: Callable[[float], Frame]
     # The stock pairs that a fit is checked against.
     rivals: Sequence[str]
-    # So many steps, for a run that comes near the converged picture.
+    # Gives the sigmas of a run with this many steps that comes near the converged picture.
     fine_sigmas: Callable[[Any, int], Tensor]
-    # From here up, a picture in the latent is lost in the noise.
+    # From this sigma up, a picture in the latent is lost in the noise.
     whole: float
     # Whether steps are weighed by the ratio of their sigmas. On a flow model that wastes one at the very end.
     by_ratio: bool

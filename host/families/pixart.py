@@ -30,14 +30,14 @@ class PixArt(Family):
 
         until.enter_context(network.register_forward_pre_hook(note, with_kwargs=True))
         until.enter_context(network.blocks[0].register_forward_pre_hook(enter))
-        until.enter_context(network.blocks[-1].register_forward_hook(lambda *own: hooks.leave(own[2])))
+        until.enter_context(network.blocks[-1].register_forward_hook(lambda *hook_args: hooks.leave(hook_args[2])))
         for index, block in enumerate(network.blocks):
             for handle in _hook_attention(block.attn, index, hooks):
                 until.enter_context(handle)
 
 
 def _hook_attention(attention: Any, block: int, hooks: StackHooks) -> Iterator[Any]:
-    """It cannot be given more keys than queries, so its own answer for the few tokens is replaced."""
+    """Hooks attention. It cannot take more keys than queries, so its answer for the few tokens is replaced."""
     projected: list[Tensor] = []
 
     def attend(*_: Any) -> Tensor | None:
@@ -46,14 +46,14 @@ def _hook_attention(attention: Any, block: int, hooks: StackHooks) -> Iterator[A
         out: Tensor | None = whole and backends.optimized_attention(attention.q_norm(q), *whole, attention.num_heads)
         return out
 
-    yield attention.qkv.register_forward_hook(lambda *own: projected.append(own[2]))
+    yield attention.qkv.register_forward_hook(lambda *hook_args: projected.append(hook_args[2]))
     yield attention.proj.register_forward_pre_hook(attend)
 
 
 def read(model: Any) -> Family | None:
     network = model.diffusion_model
     # The largest checkpoints pool their keys over the grid, which a choice of tokens no longer has.
-    if not isinstance(network, PixArtMS) or any(own.attn.sr_ratio > 1 for own in network.blocks):
+    if not isinstance(network, PixArtMS) or any(block.attn.sr_ratio > 1 for block in network.blocks):
         return None
     stack = Stack(_STACK, network.depth, network.hidden_size, network.hidden_size, network.patch_size)
     return PixArt(Layout((stack,), (), _WHOLE_EVERY))

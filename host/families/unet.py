@@ -20,20 +20,22 @@ class UNet(Family):
     route = Route.ATTENTION
 
     def hook_stacks(self, model: Any, hooks: StackHooks, until: ExitStack) -> None:
-        """The host has no seam around a stack that every version calls. Attention has one, so it needs no hook."""
+        """Uses PyTorch's hooks, as no host seam around a stack works in every version. Attention has its own seam."""
 
         def enter(_: Any, args: tuple[Tensor], kwargs: dict[str, Any]) -> tuple[tuple[Tensor], dict[str, Any]]:
             options = kwargs["transformer_options"]
             return (hooks.enter(args[0], options["block"], tuple(options["activations_shape"][2:]), options),), kwargs
 
-        for _, own in _layers(model.diffusion_model):
-            if isinstance(own, SpatialTransformer):
-                until.enter_context(own.transformer_blocks[0].register_forward_pre_hook(enter, with_kwargs=True))
-                until.enter_context(own.transformer_blocks[-1].register_forward_hook(lambda *own: hooks.leave(own[2])))
+        for _, layer in _layers(model.diffusion_model):
+            if isinstance(layer, SpatialTransformer):
+                until.enter_context(layer.transformer_blocks[0].register_forward_pre_hook(enter, with_kwargs=True))
+                until.enter_context(
+                    layer.transformer_blocks[-1].register_forward_hook(lambda *hook_args: hooks.leave(hook_args[2]))
+                )
 
 
 def read(model: Any) -> Family | None:
-    """Of a still-picture UNet with transformer blocks in its decoder."""
+    """The family of a still-picture UNet with transformer blocks in its decoder, or None for any other model."""
     unet = model.diffusion_model
     stacks, convolutions, scale = [], [], 1
     for key, layer in _layers(unet) if isinstance(unet, UNetModel) else ():

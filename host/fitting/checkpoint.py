@@ -25,7 +25,7 @@ class Checkpoint:
         self.sampling = model.get_model_object("model_sampling")
 
     def fingerprint(self) -> str:
-        """The same on any machine, whichever of fp16, bf16 and fp32 the weights were loaded in."""
+        """A hash of the checkpoint that is the same on any machine, whether it is loaded in fp16, bf16 or fp32."""
         # What the model is taken to predict shows in what it makes of an output.
         one = torch.ones(1)
         settings = [self.sampling.sigmas, self.sampling.calculate_denoised(one, one, 3 * one), self.clip.layer_idx]
@@ -40,18 +40,18 @@ class Checkpoint:
 
 
 def _weights(patcher: Any, prefix: str = "") -> Iterator[Any]:
-    """Each as it was before any clone patched it, with what is merged into it."""
+    """Yields each weight as it was before any clone patched it, with what is merged into it."""
     for key, weight in sorted(dict(patcher.model.named_parameters()).items()):
-        if key.startswith(prefix) and not any(own in key for own in _MAY_BE_UNSET):
+        if key.startswith(prefix) and not any(name in key for name in _MAY_BE_UNSET):
             yield patcher.backup[key].weight if key in patcher.backup else weight, patcher.patches.get(key)
 
 
 def _stripped(clone: Any) -> Any:
     # A merge's patch is the other model's list of weight and patches. A LoRA's is not a list.
-    merges = {key: [own for own in patches if isinstance(own[1], list)] for key, patches in clone.patches.items()}
-    clone.patches, clone.patches_uuid = {key: own for key, own in merges.items() if own}, uuid.uuid4()
+    merges = {key: [patch for patch in patches if isinstance(patch[1], list)] for key, patches in clone.patches.items()}
+    clone.patches, clone.patches_uuid = {key: patches for key, patches in merges.items() if patches}, uuid.uuid4()
     kept = ("model_sampling", "manual_cast_dtype")
-    clone.object_patches = {name: own for name, own in clone.object_patches.items() if name in kept}
+    clone.object_patches = {name: patch for name, patch in clone.object_patches.items() if name in kept}
     clone.model_options = {"transformer_options": {}}
     for name in ("wrappers", "callbacks", "injections", "hook_patches", "weight_wrapper_patches", "additional_models"):
         setattr(clone, name, {})

@@ -10,12 +10,12 @@ import folder_paths
 from ...core.errors import SamecastError
 from ...core.speed.fitted.fit import Case, Fit, parse_fit
 
-# What could not be written lasts until the host stops.
+# Fits that could not be written are kept here until the host stops.
 _UNSAVED: dict[Path, Fit] = {}
 
 
 def file_of(case: Case) -> Path:
-    """Inside the user folder."""
+    """The path of a fit's file, relative to the user folder."""
     return Path("samecast", "fits", f"{'_'.join(case.words)}.txt")
 
 
@@ -24,7 +24,7 @@ def _path(case: Case) -> Path:
 
 
 def load(case: Case) -> Fit | None:
-    """None if there is no file, or it is damaged."""
+    """The stored fit, or None if its file is missing or damaged."""
     path = _path(case)
     with contextlib.suppress(OSError, SamecastError):
         if (fit := parse_fit(path.read_text("utf-8", "replace"))) and fit.case == case:

@@ -34,7 +34,7 @@ def predict(x, sigma):
 
 def fine_run(seed):
     latents = [exact(seed, sigma) for sigma in FINE]
-    predictions = [predict(*own)[0] for own in zip(latents, FINE, strict=True)]
+    predictions = [predict(*point)[0] for point in zip(latents, FINE, strict=True)]
     return FineRun(FINE, torch.stack(latents), torch.stack(predictions), exact(seed, 0))
 
 
@@ -55,7 +55,7 @@ def test_a_fitted_solver_far_outdoes_euler_on_new_noise():
 def test_no_pilot_is_judged_by_weights_that_saw_it():
     fine = fine_run(0)
     odd = replace(fine, finished=fine.finished * torch.tensor([5.0, 1, 1]).view(3, 1, 1, 1))
-    first, second = (fit_solver(predict, exact(0, FINE[0]), own, fine.spread(6))[1] for own in (fine, odd))
+    first, second = (fit_solver(predict, exact(0, FINE[0]), run, fine.spread(6))[1] for run in (fine, odd))
     # In-sample, five times the target would drag the pilot a long way towards it.
     assert (second[0] - first[0]).norm() < 0.1 * first[0].norm()
 
@@ -75,7 +75,7 @@ def test_sdxls_sizes_and_nearby_cfgs_share_a_fit():
 
 
 def test_a_fit_costs_at_most_twelve_pages_of_any_size():
-    dearest = max(cost(count_pilots(own), own) for own in range(FEWEST, MOST + 1))
+    dearest = max(cost(count_pilots(evaluations), evaluations) for evaluations in range(FEWEST, MOST + 1))
     assert all(dearest * Case.nearest("a", 3, area, 12).side ** 2 <= 600.5 * area for area in range(64, 70_000, 8))
 
 

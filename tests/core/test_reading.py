@@ -48,10 +48,10 @@ ANIME = cast_of(
 
 def page_of(line, cast, style=""):
     (page,) = parse_story(cast, style, line).pages
-    for own in page.wording.appearances:
-        noun = next(character.noun for character in cast if character.name == own.name)
-        assert all(noun in page.prompt[slice(*span)] for span in own.subject)
-        assert own.description[0] <= own.subject[0][0] < own.description[1]
+    for appearance in page.wording.appearances:
+        noun = next(character.noun for character in cast if character.name == appearance.name)
+        assert all(noun in page.prompt[slice(*span)] for span in appearance.subject)
+        assert appearance.description[0] <= appearance.subject[0][0] < appearance.description[1]
     return page
 
 

@@ -1,4 +1,4 @@
-"""A book's folder."""
+"""Saving and loading a book's folder."""
 
 import itertools
 import json
@@ -30,7 +30,7 @@ def save(folder, lines, greys, origin=DRAFT):
 
 
 def load(folder, lines):
-    return [own.getpixel((0, 0))[0] for own in load_pages(folder, story(lines), range(len(lines)))]
+    return [picture.getpixel((0, 0))[0] for picture in load_pages(folder, story(lines), range(len(lines)))]
 
 
 def greys_in(folder, pattern):
@@ -176,7 +176,7 @@ def test_a_stop_between_any_two_changes_to_the_folder_leaves_the_book_whole(tmp_
                 break
             except Stop:
                 pass
-        assert all(own in (old, old + 10) for own, old in zip(load(folder, LINES), (10, 20, 30), strict=True))
+        assert all(grey in (old, old + 10) for grey, old in zip(load(folder, LINES), (10, 20, 30), strict=True))
         save(folder, moved, [40, 30, 20, 77])
         assert load(folder, moved) == [40, 30, 20, 77]
         assert {10, 20, 30} <= {*greys_in(folder, "earlier/page-*")}

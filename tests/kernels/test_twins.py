@@ -66,8 +66,8 @@ def sharpened(attention, features, grid):
 
 @given(seeds, st.tuples(st.integers(3, 6), st.integers(3, 6)), st.integers(1, 3))
 def test_sharpened_maps(seed, grid, characters):
-    own, features = randn(seed, 2, characters, grid[0] * grid[1]).abs(), randn(seed + 1, 2, grid[0] * grid[1], 7)
-    close(sharpened(own, features, grid)[1], reference.sharpened(own[1], features[1], grid))
+    coarse, features = randn(seed, 2, characters, grid[0] * grid[1]).abs(), randn(seed + 1, 2, grid[0] * grid[1], 7)
+    close(sharpened(coarse, features, grid)[1], reference.sharpened(coarse[1], features[1], grid))
 
 
 def test_a_map_that_spills_over_the_sky_is_sharpened_to_its_figure():

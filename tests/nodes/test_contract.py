@@ -49,9 +49,9 @@ def test_ids_inputs_and_their_order():
 def test_every_input_has_a_tooltip_and_is_in_its_nodes_help(node):
     schema = node.define_schema()
     page = (ROOT / "web" / "docs" / f"{schema.node_id}.md").read_text("utf-8")
-    assert all(own.tooltip for own in (*schema.inputs, *schema.outputs))
-    own_inputs = {own.id for own in schema.inputs} - set(KSAMPLER.split())
-    assert [name for name in own_inputs if f"`{name}`" not in page] == []
+    assert all(socket.tooltip for socket in (*schema.inputs, *schema.outputs))
+    our_inputs = {socket.id for socket in schema.inputs} - set(KSAMPLER.split())
+    assert [name for name in our_inputs if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("layer", LAYERS)

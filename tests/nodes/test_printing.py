@@ -52,10 +52,10 @@ def needs(text):
 
 
 def printed(lines, title="Pip", pixels=(64, 64), **inputs):
-    """The file, and the report."""
+    """Runs Print Book, and returns the file's path and the report."""
     positive, latent = write(CAST, lines, side=64)
     if isinstance(latent, Several):
-        images = Several(torch.full((len(own["samples"]), *own["samples"].shape[2:], 3), 0.5) for own in latent)
+        images = Several(torch.full((len(part["samples"]), *part["samples"].shape[2:], 3), 0.5) for part in latent)
     else:
         images = torch.full((len(lines), pixels[1], pixels[0], 3), 0.5)
     shown = node_outputs("PrintBook", images=images, positive=positive, title=title, **inputs)[0].ui
@@ -71,8 +71,10 @@ def pdf_of(lines, **inputs):
 
 
 def letters(text):
-    """PDFium reorders and spaces by its own guesses, so a caption is whole if its letters are."""
-    return sorted(own for own in unicodedata.normalize("NFKD", text) if not own.isspace() and own.isprintable())
+    """The text's letters, sorted. PDFium reorders and spaces by its own guesses, so only the letters are compared."""
+    return sorted(
+        letter for letter in unicodedata.normalize("NFKD", text) if not letter.isspace() and letter.isprintable()
+    )
 
 
 def text_of(page):
@@ -85,7 +87,7 @@ def ink_boxes(page):
 
 
 def pictures_in(page):
-    return [own for own in page.get_objects() if own.type == pdfium.raw.FPDF_PAGEOBJ_IMAGE]
+    return [item for item in page.get_objects() if item.type == pdfium.raw.FPDF_PAGEOBJ_IMAGE]
 
 
 @pytest.mark.main_path
@@ -96,15 +98,15 @@ def test_the_default_is_a_square_book_with_bleed_at_300_dpi():
     assert {page.get_size() for page in pdf} == {(621, 630)}
     assert [page.get_trimbox() for page in (title, first)] == [(0, 9, 612, 621), (9, 9, 621, 621)]
     assert [" ".join(text_of(page).split()) for page in pdf] == ["The Wood Zoë", caption, "", ""]
-    assert [own.get_px_size() for page in (first, second) for own in pictures_in(page)] == [(2588, 2625)] * 2
+    assert [picture.get_px_size() for page in (first, second) for picture in pictures_in(page)] == [(2588, 2625)] * 2
     assert not pictures_in(blank)
     assert "300 dpi on paper.\n" in report
     # The picture reaches every edge, and the words keep 0.375 inch inside the trim.
     assert np.abs(np.int16(second.render().to_numpy()[1:-1, 1:-1]) - 128).max() <= 2
     assert ink_boxes(first).min() >= 9 + 27
     assert ink_boxes(first).max() <= 621 - 27
-    fonts = [pdfium.raw.FPDFTextObj_GetFont(own) for own in first.get_objects([pdfium.raw.FPDF_PAGEOBJ_TEXT])]
-    assert {pdfium.raw.FPDFFont_GetIsEmbedded(own) for own in fonts} == {1}
+    fonts = [pdfium.raw.FPDFTextObj_GetFont(item) for item in first.get_objects([pdfium.raw.FPDF_PAGEOBJ_TEXT])]
+    assert {pdfium.raw.FPDFFont_GetIsEmbedded(font) for font in fonts} == {1}
 
 
 def test_the_report_gives_the_true_resolution():
@@ -144,7 +146,7 @@ def test_arabic_is_joined_and_flush_right_and_its_book_is_bound_on_the_right():
 def test_markup_stays_text(layout, output):
     text = '#read("/etc/passwd") *a* _b_ $x$ <b>c</b> \\ @d -- "e" // f'
     path, _ = printed([f"Pip [caption {text}]"], title="../<i>x", layout=layout)
-    assert [own.as_posix() for own in output.rglob("*.pdf")] == [path]
+    assert [file.as_posix() for file in output.rglob("*.pdf")] == [path]
     assert text.replace(" ", "") in "".join("".join(map(text_of, pdfium.PdfDocument(path))).split())
 
 
@@ -185,7 +187,9 @@ def test_a_bad_title_or_font_or_no_typst_is_refused_before_sampling(monkeypatch)
     assert "cannot open that font" in PrintBook.validate_inputs("Pip", font="missing.ttf")
     assert PrintBook.validate_inputs(None, None, None) is True
     monkeypatch.setitem(sys.modules, "typst", None)
-    assert all("requirements.txt" in own for own in (PrintBook.validate_inputs("Pip"), StorySheet.validate_inputs()))
+    assert all(
+        "requirements.txt" in answer for answer in (PrintBook.validate_inputs("Pip"), StorySheet.validate_inputs())
+    )
 
 
 def test_the_users_font_goes_first():
@@ -228,7 +232,7 @@ def test_balloons_cover_no_face_point_at_their_speakers_and_follow_the_reading(p
     (page,) = parse_story(CAST, "", f"Pip and Bo {tags}").pages
     job = Job("Pip", "", [Printed(page, (64, 64), labels)], PAPERS["6.625 x 10.25 in"], rtl, typesetter_for("", ""))
     (picture,), balloons = (
-        [own for own in comic(job, 6).sheets[1] if isinstance(own, kind)] for kind in (Placed, Text)
+        [item for item in comic(job, 6).sheets[1] if isinstance(item, kind)] for kind in (Placed, Text)
     )
     assert len(balloons) == len(speech)
 
@@ -238,13 +242,13 @@ def test_balloons_cover_no_face_point_at_their_speakers_and_follow_the_reading(p
 
     for before, balloon, (name, _) in zip([None, *balloons], balloons, speech, strict=False):
         box = balloon.box
-        for face in (own[: len(own) // 2] for own in map(spots, (0, 1))):
+        for face in (figure[: len(figure) // 2] for figure in map(spots, (0, 1))):
             assert not ((face >= (box.x, box.y)) & (face <= (box.x + box.width, box.y + box.height))).all(1).any()
-        own, other = (
+        to_speaker, to_other = (
             np.linalg.norm(spots(label) - balloon.tail[1], axis=1).min() for label in (name == "Bo", name == "Pip")
         )
-        assert own < 8
-        assert own < other + 3
+        assert to_speaker < 8
+        assert to_speaker < to_other + 3
         if before:
             last = before.box
             beside = box.x + box.width <= last.x if rtl else box.x >= last.x + last.width
@@ -255,7 +259,7 @@ def test_without_masks_the_words_stand_above_the_picture():
     (page,) = parse_story(CAST, "", "Pip [Pip says Hello] [Bo says I am not in it]").pages
     document = comic(Job("Pip", "", [Printed(page, (64, 64))], PAPERS["A5"], False, typesetter_for("", "")), 6)
     picture, *balloons = document.sheets[1]
-    assert all(own.box.y + own.box.height <= picture.box.y for own in balloons)
+    assert all(balloon.box.y + balloon.box.height <= picture.box.y for balloon in balloons)
     assert "Link the sampler's masks" in document.notes[0]
 
 
@@ -266,7 +270,7 @@ def test_a_spread_runs_across_two_facing_pages_in_its_place_among_the_others(rea
     pdf = pdfium.PdfDocument(path)
     assert [text_of(page) for page in pdf] == ["Pip", "One", "", "Two", "", "Three"]
     for page in (pdf[3], pdf[4]):
-        assert [own.get_px_size() for own in pictures_in(page)] == [(176, 88)]
+        assert [picture.get_px_size() for picture in pictures_in(page)] == [(176, 88)]
         assert np.abs(np.int16(page.render().to_numpy()[1:300, 1:-1]) - 128).max() <= 2
     assert "a blank one comes before page 2" in report
     assert "On page 2 the picture is 176x88 pixels" in report
@@ -276,7 +280,7 @@ def test_a_spread_runs_across_two_facing_pages_in_its_place_among_the_others(rea
 def test_no_picture_of_another_shape_is_cut(layout):
     pdf = pdf_of(["Pip", "Pip [size 384x768]", "Bo [size 768x512]"], layout=layout)
     grey = [np.abs(np.int16(page.render().to_numpy()[..., 0]) - 128) <= 2 for page in pdf]
-    boxes = [own for page in grey for own in ndimage.find_objects(ndimage.label(ndimage.binary_opening(page))[0])]
+    boxes = [box for page in grey for box in ndimage.find_objects(ndimage.label(ndimage.binary_opening(page))[0])]
     shapes = [(across.stop - across.start) / (down.stop - down.start) for down, across in boxes]
     assert sorted(shapes) == pytest.approx([0.5, 1, 1.5], rel=0.03)
 
@@ -285,6 +289,6 @@ def test_a_wide_panel_takes_a_row_of_its_own():
     pages = parse_story(CAST, "", "Pip\nPip [size 128x64]\nBo").pages
     pictures = [Printed(page, page.tags.size or (64, 64)) for page in pages]
     job = Job("Pip", "", pictures, PAPERS["A5"], False, typesetter_for("", ""))
-    first, wide, last = (own.box for own in comic(job, 6).sheets[1])
+    first, wide, last = (panel.box for panel in comic(job, 6).sheets[1])
     assert first.y < wide.y < last.y
     assert wide.width == pytest.approx(2 * first.width)

@@ -70,4 +70,4 @@ def test_picked_pages_keep_their_numbers():
 
 def test_a_long_books_sheet_stays_viewable():
     pages = torch.zeros(1, 1024, 1024, 3).expand(24, -1, -1, -1)
-    assert 8192 < sheet.draw_sheet(pages, [sheet.Panel("1")] * 24, None, 24, typesetter_for("", "")).shape[2] < 8600
+    assert 8192 < sheet.draw_sheet(pages, [sheet.Cell("1")] * 24, None, 24, typesetter_for("", "")).shape[2] < 8600

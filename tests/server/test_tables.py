@@ -88,7 +88,9 @@ def test_the_clip_measures_on_a_random_clip(tmp_path):
     scorers = Scorers(True, tmp_path, dict.fromkeys(("CLIP-I", "CLIP-T"), str(tmp_path)))
 
     def pictures(*colours):
-        return Pictures([Image.new("RGB", (64, 64), own) for own in colours], ["a cat"] * 2, None, scorers.foregrounds)
+        return Pictures(
+            [Image.new("RGB", (64, 64), colour) for colour in colours], ["a cat"] * 2, None, scorers.foregrounds
+        )
 
     assert scorers.all["CLIP-I"](pictures("red", "red")) == pytest.approx(1)
     assert scorers.all["CLIP-I"](pictures("red", "blue")) < 0.99
@@ -111,7 +113,9 @@ def test_a_prompt_file(tmp_path):
         "subject": "A grey owl",
     }
     path.write_text(json.dumps({"birds": [entry]}))
-    assert [(own.name, own.captions[0]) for own in read_sets(path)] == [("birds-00", "A sketch of A grey owl at dusk")]
+    assert [(prompts.name, prompts.captions[0]) for prompts in read_sets(path)] == [
+        ("birds-00", "A sketch of A grey owl at dusk")
+    ]
     for bad in ("- a list", json.dumps({"../up": [entry]})):
         path.write_text(bad)
         with refused("prompts.yaml"):

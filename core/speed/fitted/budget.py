@@ -17,4 +17,4 @@ def cost(pilots: int, evaluations: int) -> int:
 
 
 def count_pilots(evaluations: int) -> int:
-    return max(own for own in range(_MOST_PILOTS + 1) if cost(own, evaluations) <= _BUDGET)
+    return max(pilots for pilots in range(_MOST_PILOTS + 1) if cost(pilots, evaluations) <= _BUDGET)

@@ -31,15 +31,15 @@ class Case:
 
     checkpoint: str
     cfg: float
-    # Of a square latent.
+    # The side of a square latent.
     side: int
     evaluations: int
 
     @classmethod
     def nearest(cls, checkpoint: str, cfg: float, area: int, evaluations: int) -> Case:
-        """A fit carries over to nearby cfgs and sizes, so a few cases serve them all."""
+        """The case to use for a run. A fit carries over to nearby cfgs and sizes, so a few cases serve them all."""
         side = 2 ** (math.floor(math.log2(area) + _AREA_SLACK) / 2)
-        fitted = next(own for own, most in _CFGS.items() if cfg <= most)
+        fitted = next(fitted_cfg for fitted_cfg, most in _CFGS.items() if cfg <= most)
         return cls(checkpoint, fitted, max(int(side) // 8 * 8, 8), evaluations)
 
     @property
@@ -68,7 +68,7 @@ class Fit:
 
 
 def parse_fit(text: str) -> Fit | None:
-    """None for blank text."""
+    """Reads a stored fit, or returns None for blank text."""
     mend = "so copy all of it again, or empty `fit` to have one made"
     if len(text) > _LONGEST:
         raise SamecastError(f"Fitted Steps: the fit is over {_LONGEST} characters, {mend}.")

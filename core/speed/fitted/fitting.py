@@ -1,4 +1,4 @@
-"""Fitting a solver to finely sampled pilots."""
+"""Fitting a solver to pilots: trial pages that are sampled with many fine steps."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _POWER = 0.45
 
 @dataclass(frozen=True)
 class FineRun:
-    """On the CPU. `latents` and `predictions` are (sigmas, pilots, channels, height, width)."""
+    """The finely sampled pilots, on the CPU. Latents and predictions are (sigmas, pilots, channels, height, width)."""
 
     sigmas: Sequence[float]
     latents: Tensor
@@ -33,7 +33,7 @@ class FineRun:
         """The latents at any level. Against 1 / sigma, the slope of latent / sigma is the prediction."""
         if not sigma:
             return self.finished
-        first = min(max(sum(own >= sigma for own in self.sigmas) - 1, 0), len(self.sigmas) - 2)
+        first = min(max(sum(level >= sigma for level in self.sigmas) - 1, 0), len(self.sigmas) - 2)
         high, low = self.sigmas[first : first + 2]
         gap = 1 / low - 1 / high
         t = (1 / sigma - 1 / high) / gap
@@ -45,7 +45,7 @@ class FineRun:
     def spread(self, evaluations: int, by_ratio: bool = True) -> list[float]:
         """Sigmas that lie close where the predictions bend, and where a step takes out much of the noise.
 
-        That is `by_ratio` of the noise that is left, or else by its amount.
+        With `by_ratio`, the noise taken out counts as a share of what is left. Otherwise it counts by its amount.
         """
         sigmas = np.array([*self.sigmas, 0])
         bends = self.predictions.diff(n=2, dim=0).flatten(2).norm(dim=2).mean(1).double().numpy()
@@ -83,7 +83,7 @@ def fit_solver(predict: Predict, x: Tensor, fine: FineRun, sigmas: Sequence[floa
 
 
 def _usual_weights(sigmas: Sequence[float], step: int) -> Tensor:
-    """DPM++ 2M's."""
+    """The weights that DPM++ 2M uses at this step."""
     weights, (now, after) = torch.zeros(count_terms(step), dtype=torch.float64), sigmas[step : step + 2]
     lean = math.log(now / after) / math.log(sigmas[step - 1] / now) / 2 if step and after else 0
     weights[0], weights[-2] = after / now, (1 - after / now) * (1 + lean)
@@ -93,5 +93,5 @@ def _usual_weights(sigmas: Sequence[float], step: int) -> Tensor:
 
 
 def nearness(drawn: Tensor, finished: Tensor) -> Tensor:
-    """Each page's, in decibels. One that is not finite is far off."""
+    """How near each page is to its finished latent, in decibels. A page that is not finite counts as far off."""
     return -10 * (drawn - finished).square().flatten(1).mean(1).nan_to_num(1e12, 1e12).clamp_min(1e-12).log10()

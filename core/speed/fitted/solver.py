@@ -21,7 +21,7 @@ def count_terms(step: int) -> int:
 
 
 def walk(predict: Predict, x: Tensor, sigmas: Sequence[float], advance: Advance) -> Tensor:
-    """Evaluates at each of `sigmas`."""
+    """Runs the model at each of `sigmas`, with `advance` making each next latent, and returns the last."""
     history: deque[Tensor] = deque(maxlen=2 * _REMEMBERED)
     for step, sigma in enumerate(sigmas):
         history.extend(predict(x, sigma))
@@ -31,9 +31,9 @@ def walk(predict: Predict, x: Tensor, sigmas: Sequence[float], advance: Advance)
 
 @dataclass(frozen=True)
 class Solver:
-    """It is linear and row by row, so pages stay apart."""
+    """A fitted sampler. It is linear and row by row, so pages stay apart."""
 
-    # One of each for each evaluation.
+    # Each evaluation has one sigma and one row of weights.
     sigmas: tuple[float, ...]
     weights: tuple[tuple[float, ...], ...]
 

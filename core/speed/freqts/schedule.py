@@ -38,7 +38,7 @@ class BetaSchedule:
 
 
 def parse_schedule(text: str) -> BetaSchedule | None:
-    """None for blank text."""
+    """Reads a stored schedule, or returns None for blank text."""
     mend = "so paste FreqTS Search's string, such as beta(2, 5) beta(1, 9), or leave it empty"
     if len(text) > _LIMIT:
         raise SamecastError(f"FreqTS Selector: the schedule is over {_LIMIT} characters, {mend}.")

@@ -46,7 +46,9 @@ class Search:
         keeps = (
             replace(self.selection, schedule=schedule).partial_steps(self.steps, (), self.layout.whole_every).values()
         )
-        saved = sum(self.selection.flops_saved(own, self.size, keep) for own in self.layout.stacks for keep in keeps)
+        saved = sum(
+            self.selection.flops_saved(stack, self.size, keep) for stack in self.layout.stacks for keep in keeps
+        )
         return 1 - saved / self.steps / self.layout.flops(self.size)
 
     def within_budget(self, leans: Sequence[float], concentration: float) -> BetaSchedule:
@@ -67,7 +69,7 @@ class Search:
             )
 
     def run(self, error_of: Callable[[BetaSchedule], float], trials: int, seed: int) -> list[Trial]:
-        """The first trial is the flat schedule, so the best is never worse than that."""
+        """Runs the search. The first trial is the flat schedule, so the best is never worse than that."""
         try:
             import optuna
         except ImportError as error:

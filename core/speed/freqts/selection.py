@@ -16,7 +16,7 @@ SCORES = ("spatial", "amplitude")
 # These steps run whole: the first share, the last two, and one in every few.
 WHOLE_AT_START = 0.2
 WHOLE_AT_END = 2
-# With fewer, the first and the last two leave none.
+# With fewer steps than this, the first and the last two leave none to speed up.
 FEWEST_STEPS = 4
 
 
@@ -44,7 +44,7 @@ class Selection:
         return {step: keeps[step] for nth, step in enumerate(middle, 1) if nth % every and keeps[step] < 1}
 
     def flops_saved(self, stack: Stack, size: Size, low_keep: float) -> int:
-        """For one row."""
+        """The FLOPs that a partial step saves in this stack, for one batch row."""
         tokens = stack.tokens(size)
         return (tokens - selected_count(tokens, self.high_share, low_keep)) * stack.token_flops(tokens)
 
