@@ -4,7 +4,7 @@ import { app } from "../../scripts/app.js";
 
 const MUTED = 2;
 const BYPASSED = 4;
-const PRIMITIVE = /^Primitive(Node|String|StringMultiline|Int|Float|Boolean)$/;
+const PRIMITIVE = /^Primitive(String|StringMultiline|Int|Float|Boolean)$/;
 // Ends a circle of links.
 const LONGEST_CHAIN = 200;
 
@@ -25,25 +25,45 @@ export function* allPlaces(graph = app.rootGraph, path = []) {
 /** More than one if the node's subgraph is used more than once. */
 export const placesOf = (node) => [...allPlaces()].filter((place) => place.node === node);
 
-/** `{ place }` for the node that feeds an input, `{ widget }` for the box that it is typed into, or null. */
-function origin({ node, path }, slot, left = LONGEST_CHAIN) {
-  const input = node.inputs?.[slot];
-  if (!input || !left) return null;
+/** Gives `{ place }` for the node that feeds an input, `{ widget }` for the box that it is typed into, or null. */
+function origin(place, slot, left = LONGEST_CHAIN) {
+  const { node } = place;
+  if (!node.inputs?.[slot]) return null;
   const link = linkInto(node, slot);
-  const typed = input.widget && widgetOf(node, input.widget.name);
-  const found = link && along(link, node.graph, path, input.type, left - 1);
-  return found ?? (typed ? { widget: typed } : null);
+  const feeder = link && !link.originIsIoNode && node.graph.getNodeById(link.origin_id);
+  // The old Primitive node copies its value into the box that it is linked to, even when it is muted or bypassed.
+  if (feeder?.type === "PrimitiveNode" && feeder.widgets?.length) return { widget: feeder.widgets[0] };
+  return linked(place, slot, left) ?? boxOf(node, slot);
+}
+
+function boxOf(node, slot) {
+  const widget = widgetOf(node, node.inputs[slot]?.widget?.name);
+  return widget ? { widget } : null;
+}
+
+/** Gives only what arrives by a link. A run never reads the boxes of the nodes that a link merely passes through. */
+function linked({ node, path }, slot, left) {
+  const link = node.inputs?.[slot] && linkInto(node, slot);
+  return link && left > 0 ? along(link, node.graph, path, node.inputs[slot].type, left - 1) : null;
+}
+
+/** Finds the input that a bypassed node hands on, by the editor's own order of preference. */
+function passedSlot({ inputs, outputs }, slot, type) {
+  const fits = (input) => [type, outputs[slot].type].every((wanted) => LiteGraph.isValidConnection(input.type, wanted));
+  if (inputs[slot] && fits(inputs[slot])) return slot;
+  const exact = inputs.findIndex((input) => input.type === type);
+  return exact >= 0 ? exact : inputs.findIndex(fits);
 }
 
 function along(link, graph, path, type, left) {
-  if (link.originIsIoNode) return origin({ node: path.at(-1), path: path.slice(0, -1) }, link.origin_slot, left);
-  const node = graph.getNodeById(link.origin_id);
-  if (!node || node.mode === MUTED || !left) return null;
-  const place = { node, path };
-  if (node.mode === BYPASSED) {
-    const slots = [link.origin_slot, ...node.inputs.keys()];
-    return origin(place, slots.find((slot) => [type, "*"].includes(node.inputs[slot]?.type)), left);
+  if (link.originIsIoNode) {
+    const [node, slot] = [path.at(-1), link.origin_slot];
+    return linkInto(node, slot) ? linked({ node, path: path.slice(0, -1) }, slot, left) : boxOf(node, slot);
   }
+  const node = graph.getNodeById(link.origin_id);
+  if (!node || node.mode === MUTED || left <= 0) return null;
+  const place = { node, path };
+  if (node.mode === BYPASSED) return linked(place, passedSlot(node, link.origin_slot, type), left);
   if (node.isSubgraphNode?.()) {
     const inner = node.resolveSubgraphOutputLink(link.origin_slot)?.link;
     return inner ? along(inner, node.subgraph, [...path, node], type, left - 1) : null;

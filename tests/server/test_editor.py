@@ -5,6 +5,7 @@ The last test runs on a newer frontend too. With SAMECAST_NEWER_FRONTEND=1, they
 
 import io
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -16,13 +17,14 @@ from samecast.dev.browser import NEWER_FRONTEND, chromium, load, newer_frontend,
 from samecast.dev.paths import WORKFLOWS
 from samecast.dev.publish_workflows import on_miniature
 from samecast.dev.server import running_server
-from samecast.dev.workflow import Workflow
+from samecast.dev.workflow import MUTED, Workflow
 
 pytestmark = pytest.mark.skipif(not chromium() and not os.environ.get("CI"), reason="Chromium is not installed")
 expect.set_options(timeout=60_000)
 SAMPLER, STORY = "SamecastAdaptiveCFGSampler", "SamecastStoryPrompts"
 OUTLINE, REPORT = ".samecast-outline:visible", ".samecast-report:visible:has(button)"
 ANSWER = ".samecast-pinned:visible"
+BYPASSED = 4
 CAT, ROBOT = "a small cat with a long scarf", "a round tin robot"
 TEMPLATES = sorted([*WORKFLOWS.glob("*.json"), *Path(__file__).parent.glob("released/*/workflows/*.json")])
 
@@ -256,15 +258,10 @@ def test_subgraphs_change_neither_the_outline_nor_the_report(client, page, insid
 
 def test_a_story_behind_other_nodes_is_read_or_the_node_is_named(client, page):
     load(page, quick(client).document)
-    feed = """([kind, into, input, text]) => {
-        const target = app.rootGraph.findNodesByType(into).at(-1), node = app.rootGraph.add(LiteGraph.createNode(kind));
-        node.widgets[0].value = text;
-        node.connect(0, target, input);
-    }"""
-    page.evaluate(feed, ["PrimitiveStringMultiline", STORY, "pages", "Pip is overruled"])
-    page.evaluate(feed, ["PrimitiveString", "PrimitiveStringMultiline", "value", "Pip swims"])
+    connect(page, "PrimitiveStringMultiline", STORY, "pages", "Pip is overruled")
+    connect(page, "PrimitiveString", "PrimitiveStringMultiline", "value", "Pip swims")
     expect(page.locator(f"{OUTLINE} .samecast-prompt")).to_have_text([f"{CAT} swims"])
-    page.evaluate(feed, ["StringConcatenate", "PrimitiveString", "value", "Pip"])
+    connect(page, "StringConcatenate", "PrimitiveString", "value", "Pip")
     expect(page.locator(OUTLINE)).to_contain_text("The story comes from the node “Concatenate")
 
 
@@ -389,6 +386,76 @@ def test_a_story_of_two_sizes_shows_its_places_and_outfits_and_pins_each_page_on
     expect(page.locator(REPORT)).to_contain_text("Drew page 2")
     page.get_by_role("button", name="Pin seeds and anchors").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
+
+
+def connect(page, kind, into, socket, text=None):
+    """Adds a node that feeds an input of the newest node of a type."""
+    script = """([kind, into, socket, text]) => {
+        const target = app.rootGraph.findNodesByType(into).at(-1), node = app.rootGraph.add(LiteGraph.createNode(kind));
+        node.connect(0, target, socket);
+        if (text !== null) node.widgets[0].value = text;
+    }"""
+    page.evaluate(script, [kind, into, socket, text])
+
+
+def set_mode(page, kind, mode):
+    script = """([kind, mode]) => {
+        for (const graph of [app.rootGraph, ...app.rootGraph.subgraphs.values()])
+            for (const node of graph.findNodesByType(kind)) node.mode = mode;
+    }"""
+    page.evaluate(script, [kind, mode])
+
+
+def queued_text(page, kind, name):
+    """What a run would give to a typed input, through any string nodes."""
+    prompt = as_queued(page)
+    text = next(node["inputs"][name] for node in prompt.values() if node["class_type"] == kind)
+    while isinstance(text, list):
+        text = prompt[text[0]]["inputs"]["value"]
+    return text
+
+
+@pytest.mark.parametrize(
+    ("feeders", "mode", "inside"),
+    [
+        (["PrimitiveString"], BYPASSED, None),
+        (["PrimitiveString"], BYPASSED, STORY),
+        (["PrimitiveString"], MUTED, STORY),
+        (["PrimitiveString", "PrimitiveStringMultiline"], BYPASSED, None),
+        (["PrimitiveString", "PrimitiveNode"], BYPASSED, None),
+        (["StringConcatenate"], BYPASSED, None),
+        (["PrimitiveNode"], BYPASSED, None),
+        (["PrimitiveNode"], BYPASSED, STORY),
+    ],
+    ids=["string", "subgraph", "muted", "chain", "old-chain", "concatenate", "old-primitive", "old-subgraph"],
+)
+def test_the_outline_reads_what_will_run_when_a_string_node_is_off(client, page, feeders, mode, inside):
+    load(page, quick(client, pages="Pip is typed").document)
+    inputs = [(STORY, "style"), ("SamecastCharacter", "description"), (STORY, "pages")]
+    for (into, socket), text in zip(inputs, ("ink {}", "a cat number {}", "Pip is fed {}"), strict=True):
+        for number, kind in enumerate(feeders):
+            connect(page, kind, into, socket, text.format(number))
+            into, socket = kind, "value"
+    if inside:
+        into_subgraph(page, inside)
+        # The box on the subgraph's node is not the story's own.
+        page.evaluate("for (const box of app.rootGraph.nodes.at(-1).widgets) box.value = 'Pip is outside'")
+    set_mode(page, feeders[0], mode)
+    look_at(page, STORY)
+    shown = page.locator(f"{OUTLINE} .samecast-prompt")
+    expect(shown).to_have_count(1)
+    style, description, pages = (queued_text(page, *where) for where in inputs)
+    expect(shown).to_have_text(re.compile(f"^{style}\\W*{pages.replace('Pip', description)}$"))
+
+
+def test_pin_writes_into_the_text_that_ran_when_a_string_node_is_bypassed(client, page):
+    load(page, quick(client, pages="Pip is typed").document)
+    connect(page, "PrimitiveStringMultiline", STORY, "pages", "Pip is bypassed")
+    set_mode(page, "PrimitiveStringMultiline", BYPASSED)
+    run(page)
+    page.get_by_role("button", name="Pin seeds and anchors").click()
+    expect(page.locator(ANSWER)).to_have_text("Pages pinned: 1.")
+    assert typed_story(page).startswith("Pip is typed [seed ")
 
 
 @pytest.fixture(params=["pinned", "newer"])
