@@ -1,10 +1,10 @@
 // Reading a story, and the settings that bear on it, off the user's graph.
-import { allPlaces, idOf, inputOf, runs, upstream } from "./graph.js";
+import { idOf, inputOf, upstream } from "./graph.js";
+import { SHARING, readersOf } from "./samplers.js";
 
 export const STORY = "SamecastStoryPrompts";
 const CHARACTER = "SamecastCharacter";
 const PLACE = "SamecastPlace";
-const SHARING = "SamecastSharedAttention";
 
 /** Why the editor cannot read the story. */
 class Unknown extends Error {}
@@ -39,9 +39,8 @@ function castOf(story, notes) {
 
 /** How many anchors each character gets when this story is sampled. */
 function anchorCount(story, notes) {
-  for (const place of allPlaces()) {
-    const source = runs(place) && upstream(place, STORY, "CONDITIONING");
-    const sharing = source && idOf(source) === idOf(story) && upstream(place, SHARING, "MODEL");
+  for (const reader of readersOf(story)) {
+    const sharing = upstream(reader, SHARING, "MODEL");
     if (!sharing) continue;
     const settings = ["all_to_all", "strength", "anchors"].map((input) => inputOf(sharing, input));
     const made = settings.find((own) => own?.place);

@@ -80,15 +80,23 @@ export function inputOf(place, name, left) {
   return slot >= 0 ? origin(place, slot, left) : widget ? { widget } : null;
 }
 
-/** The nearest node of a type that feeds this one through inputs of the given link type. */
-export function upstream(place, type, linkType, seen = new Set()) {
-  for (const [slot, input] of (place.node.inputs ?? []).entries()) {
-    const source = input.type === linkType ? origin(place, slot)?.place : null;
-    if (!source || seen.has(idOf(source))) continue;
-    const found = source.node.type === type ? source : upstream(source, type, linkType, seen.add(idOf(source)));
-    if (found) return found;
-  }
-  return null;
+/** Gives the places that feed a node through inputs of a link type. The negative's side of a node is left out. */
+export function feeders(place, linkType) {
+  const follows = (input) => input.type === linkType && !input.name.includes("negative");
+  return (place.node.inputs ?? []).flatMap((input, slot) => (follows(input) && origin(place, slot)?.place) || []);
 }
+
+/** Yields, once each, all that feeds a node through links of a type. It does not look behind nodes of type `end`. */
+export function* ancestors(place, linkType, end, seen = new Set()) {
+  for (const source of feeders(place, linkType)) {
+    if (seen.has(idOf(source))) continue;
+    yield source;
+    seen.add(idOf(source));
+    if (source.node.type !== end) yield* ancestors(source, linkType, end, seen);
+  }
+}
+
+/** Finds the nearest node of a type that feeds this one through links of a type. */
+export const upstream = (place, type, linkType) => [...ancestors(place, linkType, type)].find(({ node }) => node.type === type);
 
 export const runs = ({ node, path }) => [...path, node].every((own) => ![MUTED, BYPASSED].includes(own.mode));

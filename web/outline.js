@@ -2,6 +2,7 @@
 import { draftOf } from "./draft.js";
 import { placesOf } from "./graph.js";
 import { STOPPED, addPanel, ask, element, server } from "./panel.js";
+import { sharingDoubts } from "./samplers.js";
 
 function row(page) {
   const about = element("div", "samecast-about");
@@ -28,14 +29,16 @@ export function addOutline(node) {
   let shown;
   addPanel(node, "samecast-outline", 110, async (panel) => {
     const known = read(node);
+    const doubts = [...new Set(placesOf(node).flatMap(sharingDoubts))];
     // It cannot be scrolled to a mistake until it has been laid out.
-    const key = JSON.stringify([known, panel.clientHeight > 0]);
+    const key = JSON.stringify([known, doubts, panel.clientHeight > 0]);
     if (key === shown) return;
     const { pages = [], error } = known.draft ? await ask("outline", known.draft) : known;
     // A server that is restarting is asked again on the next round.
     shown = error === STOPPED && server.up ? undefined : key;
     panel.replaceChildren(
       ...(error ? [element("div", "samecast-mistake", error)] : []),
+      ...doubts.map((doubt) => element("div", "samecast-doubt", doubt)),
       ...known.notes.map((note) => element("div", "samecast-note", note)),
       ...pages.map(row),
     );

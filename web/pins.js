@@ -4,6 +4,7 @@ import { STORY, draftOf } from "./draft.js";
 import { allPlaces, inputOf, runs, upstream } from "./graph.js";
 import { ask } from "./panel.js";
 import { openWorkflow } from "./runs.js";
+import { PAGE_PROMPTS } from "./samplers.js";
 
 const FITTED = "SamecastFittedSteps";
 const SAMPLING = ["seed", "steps", "cfg", "sampler_name", "scheduler", "cutoff_percent"];
@@ -53,7 +54,7 @@ function disagreement(sampler, inputs, behind) {
 
 export function pin(sampler, pins) {
   // After Page Prompts a sampler has plain prompts, and keeps its own seed.
-  return disagreement(sampler, ["seed"], "SamecastPagePrompts") ?? rewrite(sampler, "pin", { pins }, (answer, properties) => {
+  return disagreement(sampler, ["seed"], PAGE_PROMPTS) ?? rewrite(sampler, "pin", { pins }, (answer, properties) => {
     properties[WRITTEN] = [...(properties[WRITTEN] ?? []), ...answer.seeds];
     return `Pages pinned: ${answer.found}.${lost(pins.length - answer.found)}`;
   });

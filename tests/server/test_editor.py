@@ -458,6 +458,80 @@ def test_pin_writes_into_the_text_that_ran_when_a_string_node_is_bypassed(client
     assert typed_story(page).startswith("Pip is typed [seed ")
 
 
+# Each step adds a node with a title, and links its inputs to the first outputs of nodes named by title or type.
+BUILD = """steps => {
+    const named = name => app.rootGraph.nodes.findLast(node => [node.type, node.title].includes(name));
+    for (const [kind, title, sources] of steps) {
+        const node = app.rootGraph.add(LiteGraph.createNode(kind));
+        node.title = title;
+        for (const [socket, source] of Object.entries(sources))
+            if (!named(source).connect(0, node, socket)) throw new Error(`${source} does not fit ${socket}`);
+    }
+}"""
+
+
+def expect_unshared(page, *titles):
+    doubts = [re.compile(f"^“{title}”.* Shared Attention Patch") for title in titles]
+    expect(page.locator(f"{OUTLINE} > .samecast-doubt")).to_have_text(doubts)
+
+
+def test_the_outline_names_each_sampler_that_would_draw_the_story_unshared(client, page):
+    load(page, quick(client, pages="Pip runs").document)
+    plain, patched = "SamecastMiniature", "SamecastSubjectMask"
+    steps = [
+        ("LoraLoaderModelOnly", "Plain LoRA", {"model": plain}),
+        ("LoraLoaderModelOnly", "Patched LoRA", {"model": patched}),
+        ("ConditioningSetTimestepRange", "Range", {"conditioning": STORY}),
+        ("ConditioningZeroOut", "Zero", {"conditioning": STORY}),
+        ("SamecastPagePrompts", "Each page", {"positive": STORY}),
+        ("ComfySwitchNode", "Switch", {"on_false": plain, "on_true": patched}),
+        ("KSampler", "<b>Stock", {"model": plain, "positive": STORY}),
+        ("SamplerCustom", "Custom", {"model": "Plain LoRA", "positive": "Range"}),
+        ("BasicGuider", "Basic", {"model": plain, "conditioning": STORY}),
+        ("DualModelGuider", "Dual", {"model": plain, "model_negative": patched, "positive": STORY}),
+        ("KSampler", "Shared", {"model": "Patched LoRA", "positive": STORY}),
+        ("DualModelGuider", "Shared dual", {"model": patched, "model_negative": plain, "positive": STORY}),
+        ("KSampler", "Detailer", {"model": plain, "negative": "Zero"}),
+        ("KSampler", "Switched", {"model": "Switch", "positive": STORY}),
+        ("KSampler", "Wireless", {"positive": STORY}),
+        ("KSamplerAdvanced", "Muted", {"model": plain, "positive": STORY}),
+    ]
+    page.evaluate(BUILD, steps)
+    page.evaluate("""() => {
+        const titled = title => app.rootGraph.nodes.find(node => node.title === title);
+        titled("Each page").connect(1, titled("Detailer"), "positive");
+    }""")
+    set_mode(page, "KSamplerAdvanced", MUTED)
+    expect_unshared(page, "<b>Stock", "Custom", "Basic", "Dual")
+
+    set_mode(page, "SamecastSharedAttention", BYPASSED)
+    now_too = ("Shared", "Shared dual", "Switched")
+    expect_unshared(page, "Adaptive CFG Sampler", "<b>Stock", "Custom", "Basic", "Dual", *now_too)
+
+
+def test_an_unshared_sampler_is_named_inside_a_subgraph_and_when_the_story_cannot_be_read(client, page):
+    load(page, quick(client).document)
+    set_mode(page, "SamecastSharedAttention", BYPASSED)
+    into_subgraph(page, SAMPLER)
+    connect(page, "StringConcatenate", STORY, "pages")
+    expect(page.locator(OUTLINE)).to_contain_text("The story comes from the node")
+    expect_unshared(page, "Adaptive CFG Sampler")
+
+
+def test_a_model_that_is_unpacked_from_something_else_raises_no_doubt(client, page):
+    load(page, quick(client).document)
+    steps = [
+        ("KSampler", "Plain", {"model": "SamecastMiniature", "positive": STORY}),
+        # No stock node unpacks a model, as other packs' pipe nodes do, so a loader is given such an input.
+        ("UNETLoader", "Pipe", {}),
+        ("KSampler", "Piped", {"model": "Pipe", "positive": STORY}),
+    ]
+    page.evaluate(BUILD, steps)
+    expect_unshared(page, "Plain", "Piped")
+    page.evaluate("app.rootGraph.findNodesByType('UNETLoader')[0].addInput('pipe', 'BASIC_PIPE') && null")
+    expect_unshared(page, "Plain")
+
+
 @pytest.fixture(params=["pinned", "newer"])
 def any_frontend(request, client, page, errors):
     if request.param == "pinned":
