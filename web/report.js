@@ -7,12 +7,10 @@ import { lastReport } from "./runs.js";
 
 /** Each is a label, a tooltip, and what it does. */
 function offersOf(sampler, output, pinned) {
-  const { samecast_takes: takes, samecast_fit: fits } = output ?? {};
-  // A story of mixed sizes runs once for each, and every run has the whole story's pins.
-  const pins = [...new Map(output?.samecast_pins?.map((own) => [JSON.stringify(own), own])).values()];
+  const { samecast_pins: pins, samecast_takes: takes, samecast_fit: fits } = output ?? {};
   return [
     takes?.length && [`Keep take ${takes[0].number}`, "Writes [take] on the page's line.", () => keepTakes(sampler, takes)],
-    pins.length && [
+    pins?.length && [
       "Pin seeds and anchors",
       "Writes each page's seed and each character's look into the story, so that they stay as they are.",
       () => pin(sampler, pins),
@@ -33,15 +31,16 @@ function linkTo(file) {
 
 export function addReport(node, height) {
   const result = element("div", "samecast-pinned");
-  let shown = [];
+  let shown = {};
   addPanel(node, "samecast-report", height, (panel) => {
     const places = placesOf(node);
-    const [id, output] = lastReport(places.map(idOf));
+    const { id, output, notice } = lastReport(places.map(idOf));
     const place = places.find((own) => idOf(own) === id) ?? places[0];
     const pinned = Boolean(place && node.comfyClass === "SamecastAdaptiveCFGSampler" && isPinned(place));
-    if (output === shown[0] && pinned === shown[1]) return;
-    if (output !== shown[0]) result.textContent = "";
-    shown = [output, pinned];
+    if (output === shown.output && pinned === shown.pinned && notice === shown.notice) return;
+    if (output !== shown.output) result.textContent = "";
+    if (notice !== shown.notice) panel.scrollTop = 0;
+    shown = { output, pinned, notice };
     const buttons = offersOf(place, output, pinned).map(([label, title, act]) => {
       const button = Object.assign(element("button", "samecast-pin", label), { title });
       button.addEventListener("click", async () => (result.textContent = await act()));
@@ -50,6 +49,7 @@ export function addReport(node, height) {
     const text = output
       ? element("div", "samecast-text", output.samecast_report.join("\n"))
       : element("div", "samecast-note", "The result appears here after a run.");
-    panel.replaceChildren(...buttons, ...(output?.samecast_file ?? []).map(linkTo), result, text);
+    const notices = notice ? [element("div", "samecast-doubt", notice)] : [];
+    panel.replaceChildren(...notices, ...buttons, ...(output?.samecast_file ?? []).map(linkTo), result, text);
   });
 }

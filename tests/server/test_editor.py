@@ -24,6 +24,7 @@ expect.set_options(timeout=60_000)
 SAMPLER, STORY = "SamecastAdaptiveCFGSampler", "SamecastStoryPrompts"
 OUTLINE, REPORT = ".samecast-outline:visible", ".samecast-report:visible:has(button)"
 ANSWER = ".samecast-pinned:visible"
+UNFINISHED = "This report is from an earlier run: the last run did not finish."
 BYPASSED = 4
 CAT, ROBOT = "a small cat with a long scarf", "a round tin robot"
 TEMPLATES = sorted([*WORKFLOWS.glob("*.json"), *Path(__file__).parent.glob("released/*/workflows/*.json")])
@@ -282,20 +283,22 @@ def test_a_cached_run_shows_its_report(client, page):
     load(page, workflow.document)
     run(page)
     expect(page.locator(REPORT)).to_contain_text("Drew page 1")
+    expect(page.locator(REPORT)).to_contain_text("from an earlier run: nothing has changed since.")
 
 
 def typed_story(page):
     return next(own["inputs"]["pages"] for own in as_queued(page).values() if own["class_type"] == STORY)
 
 
-def set_seed(page, seed):
+def set_widget(page, kind, name, value):
+    """Makes the change one step that can be undone."""
     page.evaluate(
-        """([kind, seed]) => {
+        """([kind, name, value]) => {
             app.canvas.emitBeforeChange();
-            app.rootGraph.findNodesByType(kind)[0].widgets.find(own => own.name === "seed").value = seed;
+            app.rootGraph.findNodesByType(kind)[0].widgets.find(widget => widget.name === name).value = value;
             app.canvas.emitAfterChange();
         }""",
-        [SAMPLER, seed],
+        [kind, name, value],
     )
 
 
@@ -308,7 +311,7 @@ def test_pin_writes_the_last_runs_seeds_as_one_step_and_unpin_takes_them_out(cli
     typed = "Pip is undone [seed 3]\nPip sits"
     load(page, quick(client, pages=typed).document)
     for seed in (5, 6):
-        set_seed(page, seed)
+        set_widget(page, SAMPLER, "seed", seed)
         run(page)
         expect(page.locator(REPORT)).to_contain_text(f"seed {derive_seed(seed, 'pip sits', 0)}")
         if seed == 5:
@@ -530,6 +533,55 @@ def test_a_model_that_is_unpacked_from_something_else_raises_no_doubt(client, pa
     expect_unshared(page, "Plain", "Piped")
     page.evaluate("app.rootGraph.findNodesByType('UNETLoader')[0].addInput('pipe', 'BASIC_PIPE') && null")
     expect_unshared(page, "Plain")
+
+
+def test_a_report_from_an_earlier_run_says_so_and_why(client, page):
+    load(page, quick(client, pages="Pip is drawn once").document)
+    report, notice = page.locator(REPORT), page.locator(f"{REPORT} .samecast-doubt")
+    run(page)
+    expect(report).to_contain_text("Drew page 1")
+    expect(notice).to_have_count(0)
+
+    run(page)
+    expect(notice).to_have_text("This report is from an earlier run: nothing has changed since.")
+
+    set_widget(page, SAMPLER, "steps", 5000)
+    page.evaluate("window.drawing = false; app.api.addEventListener('progress', () => window.drawing = true)")
+    run(page)
+    try:
+        expect(notice).to_have_text("This report is from an earlier run: the new one has not finished.")
+        page.wait_for_function("window.drawing")
+    finally:
+        client.request("POST", "/interrupt")
+    expect(notice).to_have_text(UNFINISHED)
+
+    set_widget(page, SAMPLER, "steps", 3)
+    run(page)
+    expect(notice).to_have_count(0)
+    expect(report).to_contain_text("Drew page 1")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"), [(STORY, "pages", "Pipp naps"), (SAMPLER, "steps", 0)], ids=["failed", "refused"]
+)
+def test_a_run_that_fails_does_not_pass_off_the_old_report(client, page, kind, name, value):
+    load(page, quick(client, pages=f"Pip minds the {name}").document)
+    run(page)
+    expect(page.locator(REPORT)).to_contain_text("Drew page 1")
+    set_widget(page, kind, name, value)
+    run(page)
+    expect(page.locator(f"{REPORT} .samecast-doubt")).to_have_text(UNFINISHED)
+    page.keyboard.press("Escape")
+
+
+def test_a_report_says_when_the_last_run_left_its_node_out(client, page):
+    load(page, quick(client, pages="Pip is left out").document)
+    run(page)
+    expect(page.locator(REPORT)).to_contain_text("Drew page 1")
+    set_widget(page, SAMPLER, "steps", 3)
+    page.evaluate(BUILD, [("PreviewAny", "Only this", {"source": STORY})])
+    page.evaluate("app.queuePrompt(0, 1, [String(app.rootGraph.nodes.at(-1).id)])")
+    expect(page.locator(REPORT)).to_contain_text("from an earlier run: the last run left this node out.")
 
 
 @pytest.fixture(params=["pinned", "newer"])
