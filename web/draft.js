@@ -37,19 +37,18 @@ function castOf(story, notes) {
   return cast;
 }
 
-/** How many anchors each character gets when this story is sampled. */
+/** Gives the patch's count of anchors, or 0 if it uses none. Where that is unknown, the server takes its default. */
 function anchorCount(story, notes) {
   for (const reader of readersOf(story)) {
     const sharing = upstream(reader, SHARING, "MODEL");
     if (!sharing) continue;
     const settings = ["all_to_all", "strength", "anchors"].map((input) => inputOf(sharing, input));
     const made = settings.find((own) => own?.place);
-    if (made) notes.push(`${madeBy(made, "A sharing setting")}, so no anchors are shown.`);
+    if (made) notes.push(`${madeBy(made, "A sharing setting")}, so its default stands in for it below.`);
     const [allToAll, strength, anchors] = settings.map((own) => own?.widget?.value);
-    return made || allToAll || strength === 0 ? 0 : anchors;
+    return allToAll || strength === 0 ? 0 : anchors;
   }
-  notes.push("No anchors are shown, because no sampler is linked to both this story and a Shared Attention Patch.");
-  return 0;
+  return undefined;
 }
 
 /** `draft` is what the server needs to read the story, if the editor can know it. `notes` say what it cannot. */

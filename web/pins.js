@@ -60,6 +60,7 @@ export function pin(sampler, pins) {
   });
 }
 
+/** Earlier releases also pinned looks, under a heading, and Unpin still takes those out. */
 export function isPinned(sampler) {
   const story = storyOf(sampler);
   const text = (story && inputOf(story, "pages")?.widget?.value) ?? "";
@@ -70,7 +71,7 @@ export function unpin(sampler) {
   return rewrite(sampler, "unpin", { seeds: storyOf(sampler)?.node.properties[WRITTEN] }, (_, properties) => {
     const known = WRITTEN in properties;
     delete properties[WRITTEN];
-    if (!known) return "The looks are unpinned. The seeds were pinned in another workflow, so they stay.";
+    if (!known) return "The [look] lines are taken out. The seeds were pinned in another workflow, so they stay.";
     return "Unpinned. A line that was reworded since Pin will be drawn anew.";
   });
 }

@@ -1,4 +1,4 @@
-// A run's report, and the buttons that write its seeds, looks, takes and fit into the workflow.
+// A run's report, and the buttons that write its seeds, takes and fit into the workflow.
 import { api } from "../../scripts/api.js";
 import { idOf, placesOf } from "./graph.js";
 import { addPanel, element } from "./panel.js";
@@ -11,8 +11,8 @@ function offersOf(sampler, output, pinned) {
   return [
     takes?.length && [`Keep take ${takes[0].number}`, "Writes [take] on the page's line.", () => keepTakes(sampler, takes)],
     pins?.length && [
-      "Pin seeds and anchors",
-      "Writes each page's seed and each character's look into the story, so that they stay as they are.",
+      "Pin seeds",
+      "Writes each page's seed into the story, so that the page keeps it when its line or the sampler's seed changes.",
       () => pin(sampler, pins),
     ],
     pinned && ["Unpin", "Takes what Pin wrote out of the story again.", () => unpin(sampler)],

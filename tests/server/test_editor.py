@@ -149,7 +149,7 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
     page.wait_for_function(f"window.app.nodeOutputs[{sheet}]?.images?.length === 1")
     (tmp_path / "sheet.png").write_bytes(client.pictures(page.evaluate(f"window.app.nodeOutputs[{sheet}]"))[0])
 
-    page.get_by_role("button", name="Pin seeds and anchors").click()
+    page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 5.")
     look_at(page, STORY)
     pinned = story_box(page).input_value()
@@ -249,7 +249,7 @@ def test_subgraphs_change_neither_the_outline_nor_the_report(client, page, insid
         into_subgraph(page, kind)
     run(page)
     expect(page.locator(REPORT)).to_contain_text("Pip's look comes from pages 1 and 2.")
-    page.get_by_role("button", name="Pin seeds and anchors").click()
+    page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
     (queued,) = (own for own in as_queued(page).values() if own["class_type"] == STORY)
     assert queued["inputs"]["pages"].count("[seed ") == 5
@@ -318,7 +318,7 @@ def test_pin_writes_the_last_runs_seeds_as_one_step_and_unpin_takes_them_out(cli
             undo(page)
 
     for take_out in (undo, lambda own: own.get_by_role("button", name="Unpin").click()):
-        page.get_by_role("button", name="Pin seeds and anchors").click()
+        page.get_by_role("button", name="Pin seeds").click()
         expect(page.get_by_role("button", name="Unpin")).to_be_visible()
         assert typed_story(page).startswith(f"{typed} [seed {derive_seed(6, 'pip sits', 0)}]\n")
         take_out(page)
@@ -349,9 +349,9 @@ def test_a_report_belongs_to_the_workflow_that_ran(client, page):
     client.request("POST", "/interrupt")
     page.wait_for_function("window.ended")
     page.wait_for_timeout(700)
-    expect(page.get_by_role("button", name="Pin seeds and anchors")).to_have_count(0)
+    expect(page.get_by_role("button", name="Pin seeds")).to_have_count(0)
     switch_to(page, first)
-    expect(page.get_by_role("button", name="Pin seeds and anchors")).to_be_visible()
+    expect(page.get_by_role("button", name="Pin seeds")).to_be_visible()
 
 
 def test_a_take_is_kept_only_if_the_book_would_draw_it_the_same(client, page):
@@ -387,7 +387,7 @@ def test_a_story_of_two_sizes_shows_its_places_and_outfits_and_pins_each_page_on
     expect(page.locator(OUTLINE)).to_contain_text("anchor for Pip wearing boots")
     run(page)
     expect(page.locator(REPORT)).to_contain_text("Drew page 2")
-    page.get_by_role("button", name="Pin seeds and anchors").click()
+    page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
 
 
@@ -456,7 +456,7 @@ def test_pin_writes_into_the_text_that_ran_when_a_string_node_is_bypassed(client
     connect(page, "PrimitiveStringMultiline", STORY, "pages", "Pip is bypassed")
     set_mode(page, "PrimitiveStringMultiline", BYPASSED)
     run(page)
-    page.get_by_role("button", name="Pin seeds and anchors").click()
+    page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 1.")
     assert typed_story(page).startswith("Pip is typed [seed ")
 
@@ -582,6 +582,17 @@ def test_a_report_says_when_the_last_run_left_its_node_out(client, page):
     page.evaluate(BUILD, [("PreviewAny", "Only this", {"source": STORY})])
     page.evaluate("app.queuePrompt(0, 1, [String(app.rootGraph.nodes.at(-1).id)])")
     expect(page.locator(REPORT)).to_contain_text("from an earlier run: the last run left this node out.")
+
+
+def test_without_a_patch_the_count_of_anchors_is_left_to_the_server(client, page):
+    load(page, quick(client, pages="Pip runs [anchor]").document)
+    set_mode(page, "SamecastSharedAttention", BYPASSED)
+    with page.expect_request(lambda sent: "/samecast/outline" in sent.url and "Pip sits" in sent.post_data) as asked:
+        story_box(page).fill("Pip sits [anchor]")
+    assert "anchors" not in asked.value.post_data_json
+    expect(page.locator(f"{OUTLINE} .samecast-prompt")).to_have_text(f"{CAT} sits")
+    expect(page.locator(f"{OUTLINE} .samecast-anchor")).to_have_text("anchor for Pip")
+    expect(page.locator(f"{OUTLINE} .samecast-note")).to_have_count(0)
 
 
 @pytest.fixture(params=["pinned", "newer"])
