@@ -1,4 +1,4 @@
-"""The real editor in a headless Chromium."""
+"""Opens the real editor in a headless Chromium."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def chromium() -> str | None:
 
 
 def newer_frontend() -> Path:
-    """The folder for the host's `--front-end-root`. It is fetched once, and kept apart from the host's own."""
+    """Gives the folder for the host's `--front-end-root`. It is fetched once, and kept apart from the host's own."""
     folder = Path(sys.prefix, f"frontend-{NEWER_FRONTEND}")
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -63,7 +63,7 @@ def visit(page: Page, client: Client) -> None:
 
 
 def load(page: Page, document: dict[str, Any]) -> None:
-    """As the Templates window opens it."""
+    """Opens a workflow as the Templates window does."""
     script = "document => window.app.loadGraphData(document, true, true, null, {openSource: 'template'})"
     page.evaluate(script, document)
 

@@ -1,4 +1,4 @@
-// Reading a story, and the settings that bear on it, off the user's graph.
+// Reads a story, and the settings that bear on it, off the user's graph.
 import { idOf, inputOf, upstream } from "./graph.js";
 import { SHARING, readersOf } from "./samplers.js";
 
@@ -6,7 +6,7 @@ export const STORY = "SamecastStoryPrompts";
 const CHARACTER = "SamecastCharacter";
 const PLACE = "SamecastPlace";
 
-/** Why the editor cannot read the story. */
+/** Its message says why the editor cannot read the story. */
 class Unknown extends Error {}
 
 const madeBy = (found, what) => `${what} comes from the node “${found.place.node.title}”, which works only during a run`;
@@ -27,9 +27,9 @@ function castOf(story, notes) {
     const name = typed(place, "name", "A name in the cast");
     const [aliases, pronouns] = ["aliases", "pronouns"].map((input) => typed(place, input, `${name}'s list of ${input}`));
     const look = ["description", "subject", "outfit"].map((input) => inputOf(place, input));
-    const made = look.find((own) => own?.place);
+    const made = look.find((found) => found?.place);
     if (made) notes.push(`${madeBy(made, `${name}'s look`)}, so the name stands in for it below.`);
-    const [description, subject, outfit] = made ? [name, name] : look.map((own) => own?.widget.value);
+    const [description, subject, outfit] = made ? [name, name] : look.map((found) => found?.widget.value);
     const kind = { is_place: place.node.type === PLACE, has_reference: Boolean(inputOf(place, "reference")) };
     cast.unshift({ name, description, subject, aliases, pronouns, outfit, ...kind });
   }
@@ -43,9 +43,9 @@ function anchorCount(story, notes) {
     const sharing = upstream(reader, SHARING, "MODEL");
     if (!sharing) continue;
     const settings = ["all_to_all", "strength", "anchors"].map((input) => inputOf(sharing, input));
-    const made = settings.find((own) => own?.place);
+    const made = settings.find((found) => found?.place);
     if (made) notes.push(`${madeBy(made, "A sharing setting")}, so its default stands in for it below.`);
-    const [allToAll, strength, anchors] = settings.map((own) => own?.widget?.value);
+    const [allToAll, strength, anchors] = settings.map((found) => found?.widget?.value);
     return allToAll || strength === 0 ? 0 : anchors;
   }
   return undefined;

@@ -1,19 +1,19 @@
-// Following links as a run would: through reroutes, bypassed nodes, primitives and subgraphs.
+// Follows links as a run would: through reroutes, bypassed nodes, primitives and subgraphs.
 // A place is a node, with the subgraph nodes that lead to it from the top.
 import { app } from "../../scripts/app.js";
 
 const MUTED = 2;
 const BYPASSED = 4;
 const PRIMITIVE = /^Primitive(String|StringMultiline|Int|Float|Boolean)$/;
-// Ends a circle of links.
+// This limit ends a circle of links.
 const LONGEST_CHAIN = 200;
 
 const widgetOf = (node, name) => node.widgets?.find((widget) => widget.name === name);
 // A subgraph node overrides this method with one that answers for its outputs.
 const linkInto = (node, slot) => LGraphNode.prototype.getInputLink.call(node, slot);
 
-/** What the server calls a place. */
-export const idOf = ({ node, path }) => [...path, node].map((own) => own.id).join(":");
+/** Gives the id by which the server knows a place. */
+export const idOf = ({ node, path }) => [...path, node].map((step) => step.id).join(":");
 
 export function* allPlaces(graph = app.rootGraph, path = []) {
   for (const node of graph.nodes) {
@@ -22,7 +22,7 @@ export function* allPlaces(graph = app.rootGraph, path = []) {
   }
 }
 
-/** More than one if the node's subgraph is used more than once. */
+/** A node has several places if its subgraph is used more than once. */
 export const placesOf = (node) => [...allPlaces()].filter((place) => place.node === node);
 
 /** Gives `{ place }` for the node that feeds an input, `{ widget }` for the box that it is typed into, or null. */
@@ -99,4 +99,4 @@ export function* ancestors(place, linkType, end, seen = new Set()) {
 /** Finds the nearest node of a type that feeds this one through links of a type. */
 export const upstream = (place, type, linkType) => [...ancestors(place, linkType, type)].find(({ node }) => node.type === type);
 
-export const runs = ({ node, path }) => [...path, node].every((own) => ![MUTED, BYPASSED].includes(own.mode));
+export const runs = ({ node, path }) => [...path, node].every((step) => ![MUTED, BYPASSED].includes(step.mode));

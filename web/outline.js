@@ -1,4 +1,4 @@
-// Story Prompts' outline: who is on each page, what the model will read, and any mistake. The server does the parsing.
+// The outline shows who is on each page, what the model will read, and any mistake. The server does the parsing.
 import { draftOf } from "./draft.js";
 import { placesOf } from "./graph.js";
 import { STOPPED, addPanel, ask, element, server } from "./panel.js";
@@ -21,7 +21,7 @@ function row(page) {
 function read(node) {
   if (!server.up) return { notes: [], error: STOPPED };
   const [first, ...others] = placesOf(node).map(draftOf);
-  if (first && others.every((own) => JSON.stringify(own) === JSON.stringify(first))) return first;
+  if (first && others.every((other) => JSON.stringify(other) === JSON.stringify(first))) return first;
   return { notes: first ? ["This subgraph is used with several stories or casts, so each is checked when you run."] : [] };
 }
 
@@ -30,7 +30,7 @@ export function addOutline(node) {
   addPanel(node, "samecast-outline", 110, async (panel) => {
     const known = read(node);
     const doubts = [...new Set(placesOf(node).flatMap(sharingDoubts))];
-    // It cannot be scrolled to a mistake until it has been laid out.
+    // The panel cannot be scrolled to a mistake until it has been laid out.
     const key = JSON.stringify([known, doubts, panel.clientHeight > 0]);
     if (key === shown) return;
     const { pages = [], error } = known.draft ? await ask("outline", known.draft) : known;

@@ -1,4 +1,4 @@
-// What the outline and the report have in common.
+// The outline and the report are both panels, and share this code.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 
@@ -9,7 +9,7 @@ export const server = { up: true };
 api.addEventListener("reconnecting", () => (server.up = false));
 api.addEventListener("reconnected", () => (server.up = true));
 
-// The editor would zoom the canvas instead.
+// The wheel scrolls a long panel. Without this, the editor would zoom the canvas instead.
 window.addEventListener(
   "wheel",
   (event) => {
@@ -42,7 +42,7 @@ export function addPanel(node, name, height, refresh) {
   panel.tabIndex = 0;
   panel.style.setProperty("--samecast-height", `${height}px`);
   const widget = node.addDOMWidget(name, name, panel, { serialize: false, hideInPanel: true, getMinHeight: () => height });
-  // It comes last and is never saved, so the node's own widget values keep their places.
+  // The panel comes last and is never saved, so the node's own widget values keep their places.
   widget.serialize = false;
 
   let busy = false;

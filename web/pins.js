@@ -1,4 +1,4 @@
-// Writing into the story or the fit that a sampler is linked to. Each action answers with a sentence.
+// Writes into the story or the fit that a sampler is linked to. Each action answers with a sentence.
 import { app } from "../../scripts/app.js";
 import { STORY, draftOf } from "./draft.js";
 import { allPlaces, inputOf, runs, upstream } from "./graph.js";
@@ -13,7 +13,7 @@ const WRITTEN = "samecast_pinned_seeds";
 
 const storyOf = (sampler) => upstream(sampler, STORY, "CONDITIONING");
 
-/** As one step that can be undone. */
+/** Makes a change as one step that can be undone. */
 function change(act) {
   app.canvas.emitBeforeChange();
   act();

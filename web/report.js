@@ -1,11 +1,11 @@
-// A run's report, and the buttons that write its seeds, takes and fit into the workflow.
+// Shows a run's report, and the buttons that write its seeds, takes and fit into the workflow.
 import { api } from "../../scripts/api.js";
 import { idOf, placesOf } from "./graph.js";
 import { addPanel, element } from "./panel.js";
 import { isPinned, keepFit, keepTakes, pin, unpin } from "./pins.js";
 import { lastReport } from "./runs.js";
 
-/** Each is a label, a tooltip, and what it does. */
+/** Gives a label, a tooltip and an action for each button. */
 function offersOf(sampler, output, pinned) {
   const { samecast_pins: pins, samecast_takes: takes, samecast_fit: fits } = output ?? {};
   return [
@@ -35,7 +35,7 @@ export function addReport(node, height) {
   addPanel(node, "samecast-report", height, (panel) => {
     const places = placesOf(node);
     const { id, output, notice } = lastReport(places.map(idOf));
-    const place = places.find((own) => idOf(own) === id) ?? places[0];
+    const place = places.find((candidate) => idOf(candidate) === id) ?? places[0];
     const pinned = Boolean(place && node.comfyClass === "SamecastAdaptiveCFGSampler" && isPinned(place));
     if (output === shown.output && pinned === shown.pinned && notice === shown.notice) return;
     if (output !== shown.output) result.textContent = "";

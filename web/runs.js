@@ -1,4 +1,4 @@
-// Which workflow each report belongs to. The editor hands a report to whichever workflow is open when it comes.
+// Tracks each report's workflow and run. The editor hands a report to whichever workflow is open when it comes.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 

@@ -11,7 +11,7 @@ const REPORT_HEIGHTS = {
   SamecastSavePages: 60,
   SamecastPrintBook: 90,
 };
-// Clear of the editor's own bars, in pixels.
+// These margins, in pixels, keep the story clear of the editor's bars.
 const [LEFT, TOP, RIGHT] = [90, 190, 40];
 
 /** The editor shrinks a template to fit, until no text can be read. Ours open at full size, on the story. */

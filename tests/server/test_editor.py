@@ -1,4 +1,4 @@
-"""The real frontend, in a real browser.
+"""Tests the real frontend, in a real browser.
 
 The last test runs on a newer frontend too. With SAMECAST_NEWER_FRONTEND=1, they all do.
 """
@@ -209,19 +209,19 @@ HAS_THEME = """([panel, theme]) => {
     const [red] = getComputedStyle(panel).backgroundColor.match(/\\d+/);
     return theme === (red < 128 ? "dark" : "light");
 }"""
-# WCAG's ratio for each kind of text in a panel. A canvas turns any CSS colour into sRGB.
+# Gives WCAG's contrast ratio for each kind of text in a panel. A canvas turns any CSS colour into sRGB.
 CONTRASTS = """panel => {
     const pen = document.createElement("canvas").getContext("2d");
     const light = (...colours) => {
         for (pen.fillStyle of colours) pen.fillRect(0, 0, 1, 1);
         const bytes = [...pen.getImageData(0, 0, 1, 1).data];
-        const [red, green, blue] = bytes.map(own => ((own / 255 + 0.055) / 1.055) ** 2.4);
+        const [red, green, blue] = bytes.map(byte => ((byte / 255 + 0.055) / 1.055) ** 2.4);
         return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
     };
     const paper = getComputedStyle(panel).backgroundColor;
-    return Object.fromEntries([...panel.querySelectorAll("*")].map(own => {
-        const ratio = light(paper, getComputedStyle(own).color) / light(paper);
-        return [own.className, Math.max(ratio, 1 / ratio) * getComputedStyle(own).opacity];
+    return Object.fromEntries([...panel.querySelectorAll("*")].map(text => {
+        const ratio = light(paper, getComputedStyle(text).color) / light(paper);
+        return [text.className, Math.max(ratio, 1 / ratio) * getComputedStyle(text).opacity];
     }));
 }"""
 
@@ -251,7 +251,7 @@ def test_subgraphs_change_neither_the_outline_nor_the_report(client, page, insid
     expect(page.locator(REPORT)).to_contain_text("Pip's look comes from pages 1 and 2.")
     page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
-    (queued,) = (own for own in as_queued(page).values() if own["class_type"] == STORY)
+    (queued,) = (node for node in as_queued(page).values() if node["class_type"] == STORY)
     assert queued["inputs"]["pages"].count("[seed ") == 5
     look_at(page, STORY)
     expect(page.locator(f"{OUTLINE} > *")).to_have_text(rows)
@@ -287,7 +287,7 @@ def test_a_cached_run_shows_its_report(client, page):
 
 
 def typed_story(page):
-    return next(own["inputs"]["pages"] for own in as_queued(page).values() if own["class_type"] == STORY)
+    return next(node["inputs"]["pages"] for node in as_queued(page).values() if node["class_type"] == STORY)
 
 
 def set_widget(page, kind, name, value):
@@ -317,7 +317,7 @@ def test_pin_writes_the_last_runs_seeds_as_one_step_and_unpin_takes_them_out(cli
         if seed == 5:
             undo(page)
 
-    for take_out in (undo, lambda own: own.get_by_role("button", name="Unpin").click()):
+    for take_out in (undo, lambda editor: editor.get_by_role("button", name="Unpin").click()):
         page.get_by_role("button", name="Pin seeds").click()
         expect(page.get_by_role("button", name="Unpin")).to_be_visible()
         assert typed_story(page).startswith(f"{typed} [seed {derive_seed(6, 'pip sits', 0)}]\n")
@@ -410,7 +410,7 @@ def set_mode(page, kind, mode):
 
 
 def queued_text(page, kind, name):
-    """What a run would give to a typed input, through any string nodes."""
+    """Gives what a run would give to a typed input, through any string nodes."""
     prompt = as_queued(page)
     text = next(node["inputs"][name] for node in prompt.values() if node["class_type"] == kind)
     while isinstance(text, list):
