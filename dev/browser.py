@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -47,25 +48,30 @@ def open_editor(client: Client, errors: list[str], width: int = 1500, height: in
 def open_window(browser: Browser, client: Client, errors: list[str], width: int = 1500, height: int = 900) -> Page:
     """Opens the editor in a browser that is already running."""
     client.request("POST", "/settings", json={"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False})
-    page = browser.new_page(viewport={"width": width, "height": height})
+    # Without a GPU, the editor's animations take the processor from the server.
+    page = browser.new_page(viewport={"width": width, "height": height}, reduced_motion="reduce")
     page.set_default_timeout(90_000)
-    page.route(lambda url: not url.startswith(client.url), lambda route: route.abort())
+    # A function in place of the pattern would make every request wait for Python.
+    page.route(re.compile(f"^(?!{re.escape(client.url)})"), lambda route: route.abort())
     page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
     page.on("console", lambda line: errors.append(f"{line.text} {line.location}") if line.type == "error" else None)
-    visit(page, client)
-    return page
-
-
-def visit(page: Page, client: Client) -> None:
     page.goto(client.url)
     page.wait_for_function("window.app?.vueAppReady && !!LiteGraph.registered_node_types.SamecastCharacter")
     page.wait_for_selector("#splash-loader", state="detached")
+    return page
 
 
 def load(page: Page, document: dict[str, Any]) -> None:
     """Opens a workflow as the Templates window does."""
     script = "document => window.app.loadGraphData(document, true, true, null, {openSource: 'template'})"
     page.evaluate(script, document)
+
+
+def close_other_tabs(page: Page) -> None:
+    page.evaluate("""async () => {
+        const tabs = window.app.extensionManager.workflow;
+        for (const tab of tabs.openWorkflows.filter(tab => !tabs.isActive(tab))) await tabs.closeWorkflow(tab);
+    }""")
 
 
 def set_option(page: Page, name: str, value: object) -> None:

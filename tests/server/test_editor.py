@@ -13,7 +13,17 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from samecast.core.seeds import derive_seed
-from samecast.dev.browser import NEWER_FRONTEND, chromium, load, newer_frontend, open_editor, open_window, set_option, visit
+from samecast.core.speed.fitted.fit import FEWEST
+from samecast.dev.browser import (
+    NEWER_FRONTEND,
+    chromium,
+    close_other_tabs,
+    load,
+    newer_frontend,
+    open_editor,
+    open_window,
+    set_option,
+)
 from samecast.dev.paths import WORKFLOWS
 from samecast.dev.publish_workflows import on_miniature
 from samecast.dev.server import running_server
@@ -51,9 +61,16 @@ def errors():
 
 
 @pytest.fixture(scope="module")
-def page(client, errors):
-    with open_editor(client, errors) as editor:
-        yield editor
+def editor(client, errors):
+    with open_editor(client, errors) as window:
+        yield window
+
+
+@pytest.fixture
+def page(editor):
+    """All tests share one window, which slows down with each tab that is left open."""
+    yield editor
+    close_other_tabs(editor)
 
 
 def as_queued(page):
@@ -71,12 +88,14 @@ def look_at(page, kind):
         """kind => {
             const graphs = [app.rootGraph, ...app.rootGraph.subgraphs.values()];
             const node = graphs.flatMap(graph => graph.nodes).find(node => [node.type, node.title].includes(kind));
-            if (node.graph !== app.canvas.graph) app.canvas.setGraph(node.graph);
+            const elsewhere = node.graph !== app.canvas.graph;
+            if (elsewhere) app.canvas.setGraph(node.graph);
+            // The editor sets a view of its own soon after a change of graph.
             return new Promise(done => setTimeout(() => {
                 app.canvas.ds.scale = 1;
                 app.canvas.ds.offset = [300 - node.pos[0], 150 - node.pos[1]];
                 done(app.canvas.setDirty(true, true));
-            }, 300));
+            }, elsewhere ? 300 : 0));
         }""",
         kind,
     )
@@ -172,6 +191,7 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
 def test_the_report_offers_to_keep_the_fit_and_the_next_run_uses_it(client, page):
     workflow = on_miniature(client, "fast")
     workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the snow")
+    workflow.set("SamecastFittedSteps", evaluations=FEWEST)
     load(page, workflow.document)
     run(page)
     page.get_by_role("button", name="Keep the fit in the workflow").click(timeout=120_000)
@@ -279,7 +299,6 @@ def test_the_outline_says_when_the_server_is_out_of_reach(client, page):
 def test_a_cached_run_shows_its_report(client, page):
     workflow = quick(client, pages="Pip is cached")
     client.run(workflow.prompt())
-    visit(page, client)
     load(page, workflow.document)
     run(page)
     expect(page.locator(REPORT)).to_contain_text("Drew page 1")
