@@ -58,7 +58,7 @@ function whyOld(id, report, lastRun) {
   if (report.run === lastRun && !cached) return undefined;
   if (lastRun.state === "failed") return "the last run did not finish";
   if (lastRun.state === "unfinished") return "the new one has not finished";
-  return cached ? "nothing has changed since" : "the last run left this node out";
+  return cached ? "nothing had changed, so this node did not run again" : "the last run left this node out";
 }
 
 /** Gives the open workflow's newest report from any of these ids, with a `notice` if it is from an earlier run. */

@@ -302,7 +302,9 @@ def test_a_cached_run_shows_its_report(client, page):
     load(page, workflow.document)
     run(page)
     expect(page.locator(REPORT)).to_contain_text("Drew page 1")
-    expect(page.locator(REPORT)).to_contain_text("from an earlier run: nothing has changed since.")
+    expect(page.locator(REPORT)).to_contain_text(
+        "from an earlier run: nothing had changed, so this node did not run again."
+    )
 
 
 def typed_story(page):
@@ -562,7 +564,9 @@ def test_a_report_from_an_earlier_run_says_so_and_why(client, page):
     expect(notice).to_have_count(0)
 
     run(page)
-    expect(notice).to_have_text("This report is from an earlier run: nothing has changed since.")
+    expect(notice).to_have_text(
+        "This report is from an earlier run: nothing had changed, so this node did not run again."
+    )
 
     set_widget(page, SAMPLER, "steps", 5000)
     page.evaluate("window.drawing = false; app.api.addEventListener('progress', () => window.drawing = true)")
