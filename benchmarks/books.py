@@ -1,4 +1,4 @@
-"""Whole books on the miniature: several characters, references, bystanders, picked pages and long stories."""
+"""Measures books on the miniature: several characters, references, bystanders, picked pages and long stories."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Found = list[tuple[Seen | None, Seen | None]]
 
 
 def _pairs(trial: Trial, model: Any, kinds: dict[str, str], pairs: Sequence[tuple[str, str]], placed: bool) -> Found:
-    """Each character alone, then each pair. Figures are told apart by silhouette or side, never by our masks."""
+    """Draws each character alone, then each pair. Silhouette or side tells figures apart, never our masks."""
     lines = [Scene(scene.ground, "", "").line(name) for name, scene in zip(kinds, trial.scenes, strict=False)]
     for (left, right), scene in zip(pairs, trial.scenes[2:], strict=True):
         lines.append(scene.line(f"{left} and {right}") + f" [{left} left] [{right} right]" * placed)
@@ -63,7 +63,7 @@ def reference(trial: Trial, model: Any, side: int = pictures.SIZE) -> Found:
 
 
 def bystander(trial: Trial, model: Any) -> Found:
-    """The hero and the other in turn. Both are compared with the hero's first page."""
+    """Returns the hero and the bystander from each page that has both, each paired with the hero's first look."""
     hero, other = trial.kinds[:2]
     lines = [scene.line("Al" if page < 2 else f"Al and a {other}") for page, scene in enumerate(trial.scenes)]
     latents = trial.draw(model, cast_of(Al=hero), lines).latents.cpu()
@@ -104,7 +104,7 @@ class Distances:
 
     @classmethod
     def of(cls, stories: Sequence[Found]) -> Distances:
-        present = [(seen, look) for own in stories for seen, look in own if seen and look]
+        present = [(seen, look) for story in stories for seen, look in story if seen and look]
         colours = np.array([np.linalg.norm(seen.colour - look.colour) for seen, look in present])
         return cls(colours, np.array([seen.pattern != look.pattern for seen, look in present]), sum(map(len, stories)))
 
@@ -131,10 +131,11 @@ def picked_difference(story: int) -> float:
 
 
 def long_book(pages: int) -> tuple[float, int]:
-    """Seconds, and the peak bytes apart from tensors with one row for each page."""
+    """Returns a book's seconds and peak bytes. The peak leaves out tensors with one row for each page."""
     model = patch(DEFAULTS.patches)
     book = write(
-        cast_of(Pip="cat"), [f"Pip in the {own}" for own in itertools.islice(itertools.cycle(pictures.GROUNDS), pages)]
+        cast_of(Pip="cat"),
+        [f"Pip in the {ground}" for ground in itertools.islice(itertools.cycle(pictures.GROUNDS), pages)],
     )
     started = time.perf_counter()
     draw(model, *book)
@@ -145,7 +146,7 @@ def long_book(pages: int) -> tuple[float, int]:
 
 
 def _is_per_page(tensor: Tensor, pages: int) -> bool:
-    """The sampler's latents, and the masks that it returns."""
+    """Tells whether a tensor is one of the sampler's latents, or a mask that it returns."""
     return (
         tensor.ndim >= 3 and pages in tensor.shape[:2] and tensor.shape[-1] >= pictures.SIZE == tensor.shape[-2]
     ) or tensor.shape[-2:] == (256, 256)
@@ -157,10 +158,12 @@ def main() -> None:
     jobs = itertools.product(STORIES, (True, False), trials)
     found, rows = resumably(run_trial, jobs, options.output / "saved", options.resume), {}
     for name, (story, counted) in ROWS.items():
-        ours, plain = (Distances.of([found[story, shared, own][counted] for own in trials]) for shared in (True, False))
+        ours, plain = (
+            Distances.of([found[story, shared, trial][counted] for trial in trials]) for shared in (True, False)
+        )
         rows[name] = ours.against(plain)
     print(heading(trials))
-    print(table(["", *next(iter(rows.values()))], [[name, *own.values()] for name, own in rows.items()]))
+    print(table(["", *next(iter(rows.values()))], [[name, *row.values()] for name, row in rows.items()]))
     print(
         f"\nA picked page's largest difference from the book's: {max(in_parallel(picked_difference, range(4))):.1g}\n"
     )
@@ -168,7 +171,7 @@ def main() -> None:
     long_book(5)
     runs = {pages: long_book(pages) for pages in (20, 100, 200)}
     ratios = [
-        [pages, *(f"{own / first:.2f}x" for own, first in zip(run, runs[20], strict=True))]
+        [pages, *(f"{cost / first:.2f}x" for cost, first in zip(run, runs[20], strict=True))]
         for pages, run in runs.items()
     ]
     print(table(["Pages", "Time", "Peak working memory"], ratios))

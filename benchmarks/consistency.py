@@ -1,4 +1,4 @@
-"""Does the character stay the same, and does nothing else suffer? Five-page stories, beside rival recipes."""
+"""Measures whether a character stays the same and nothing else suffers, in five-page stories, beside rivals."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .trials import DISTINCT, Trial, heading, parse
 
 
 def _unshared(preset: Preset) -> Preset:
-    """What a row is compared with."""
+    """Returns the unshared preset that a row is compared with."""
     return preset.only(lambda node: node == "FittedSteps")
 
 
@@ -47,7 +47,7 @@ ROWS: dict[str, tuple[Preset, Callable[[Any], Any] | None]] = {
 
 @dataclass(frozen=True)
 class Scores:
-    """One story's."""
+    """Holds the measurements of one story."""
 
     latents: Plane
     # Means over pairs of pages, which are reported as shares of unshared.
@@ -64,7 +64,7 @@ class Scores:
 
 def score(drawn: Drawing, trial: Trial) -> Scores:
     latents = drawn.latents.cpu()
-    pages = zip((read_one(own, trial.kinds[:1]) for own in latents), trial.scenes, strict=True)
+    pages = zip((read_one(latent, trial.kinds[:1]) for latent in latents), trial.scenes, strict=True)
     shown = [(seen, scene) for seen, scene in pages if seen]
     colours, patterns = np.reshape([seen.colour for seen, _ in shown], (-1, 3)), [seen.pattern for seen, _ in shown]
     spreads = {
@@ -80,7 +80,9 @@ def score(drawn: Drawing, trial: Trial) -> Scores:
         "Same pattern": max(Counter(patterns).values(), default=0),
         "Pose": sum(seen.pose == scene.pose for seen, scene in shown),
         "Outfit": sum(seen.outfit == scene.outfit for seen, scene in shown),
-        "Scene": sum(own == scene.ground for own, scene in zip(measures.grounds(latents), trial.scenes, strict=True)),
+        "Scene": sum(
+            ground == scene.ground for ground, scene in zip(measures.grounds(latents), trial.scenes, strict=True)
+        ),
     }
     grain, iou = measures.grain(latents).numpy(), measures.iou(latents, drawn.masks)
     return Scores(latents.numpy(), spreads, strays, grain, right, iou, REDRAWN in drawn.report)
@@ -95,25 +97,25 @@ def run_trial(job: tuple[str, Trial]) -> Scores:
 
 def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, str]:
     def share(name: str) -> float:
-        ours, plain = (np.nanmean([one.spreads[name] for one in own]) for own in (stories, unshared))
+        ours, plain = (np.nanmean([one.spreads[name] for one in group]) for group in (stories, unshared))
         return float(ours / plain)
 
     # Our first page is unshared, and would water the mean down.
-    grain = np.concatenate([(own.grain / plain.grain)[1:] for own, plain in zip(stories, unshared, strict=True)])
+    grain = np.concatenate([(story.grain / plain.grain)[1:] for story, plain in zip(stories, unshared, strict=True)])
     return {
         **{name: f"{share(name):.2f}" for name in stories[0].spreads},
-        "Worst colour": f"{max(own.strays.max(initial=0) for own in stories):.2f}",
+        "Worst colour": f"{max(story.strays.max(initial=0) for story in stories):.2f}",
         "Grain": f"{np.nanmean(grain):.2f}",
         "Worst grain": f"{np.nanmax(grain):.1f}",
         "Doubled": str((grain >= 2).sum()),
-        **{name: str(sum(own.right[name] for own in stories)) for name in stories[0].right},
-        "Stories with a redraw": str(sum(own.redrawn for own in stories)),
+        **{name: str(sum(story.right[name] for story in stories)) for name in stories[0].right},
+        "Stories with a redraw": str(sum(story.redrawn for story in stories)),
     }
 
 
 def save_pages(stories: Sequence[Scores], path: Path) -> None:
-    """Three stories to a row."""
-    pages = to_picture(torch.from_numpy(np.concatenate([own.latents for own in stories])))
+    """Saves the pages as one picture, with three stories to a row."""
+    pages = to_picture(torch.from_numpy(np.concatenate([story.latents for story in stories])))
     large = pages.repeat_interleave(SCALE // 2, 2).repeat_interleave(SCALE // 2, 3).movedim(1, -1)
     sheet_of(large, [Cell(str(page % 5 + 1)) for page in range(len(pages))], 15).save(path)
 
@@ -124,14 +126,14 @@ def main() -> None:
     found = resumably(run_trial, itertools.product(ROWS, trials), options.output / "saved", options.resume)
     results = {name: [found[name, trial] for trial in trials] for name in ROWS}
     drawn = {preset: results[name] for name, (preset, rival) in ROWS.items() if not rival}
-    rows = {name: figures(own, drawn[_unshared(ROWS[name][0])]) for name, own in results.items()}
+    rows = {name: figures(scores, drawn[_unshared(ROWS[name][0])]) for name, scores in results.items()}
     for key in trials[0].sampling:
         for value in sorted({trial.sampling[key] for trial in trials}):
             picked = [index for index, trial in enumerate(trials) if trial.sampling[key] == value]
             ours, plain = ([results[name][index] for index in picked] for name in ("Samecast", "Unshared"))
             rows[f"Samecast, {key} {value}"] = figures(ours, plain)
-    for name, own in results.items():
-        save_pages(own, options.output / f"{name}.png")
+    for name, scores in results.items():
+        save_pages(scores, options.output / f"{name}.png")
     print(heading(trials))
-    print(table(["", *rows["Unshared"]], [[name, *own.values()] for name, own in rows.items()]))
-    print(f"\nOur masks' IoU: {np.nanmean([own.iou for own in results['Samecast']]):.2f}")
+    print(table(["", *rows["Unshared"]], [[name, *row.values()] for name, row in rows.items()]))
+    print(f"\nOur masks' IoU: {np.nanmean([story.iou for story in results['Samecast']]):.2f}")

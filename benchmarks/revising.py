@@ -1,4 +1,4 @@
-"""What each kind of edit costs in a 40-page book, and whether the result is that of a fresh run."""
+"""Measures what each kind of edit costs in a 40-page book, and whether the result matches a fresh run."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import torch
 
 from ..core.output.result import Result
 from ..dev.random_models import lora_for
-from ..host.remembering.recall import SHELF
+from ..host.caching.caches import DRAWINGS, KEY_VALUES
 from ..host.sampling.ksampler import sample
 from ..miniature.pictures import GROUNDS, OUTFITS, POSES
 from ..miniature.studio import SAMPLING, SHARING, SIDE, cast_of, encode, miniature, patch, write
@@ -32,11 +32,11 @@ def _edits(lines: list[str], model: Any, clip: Any) -> Iterator[tuple[str, dict[
         return {"lines": [*lines[:index], line, *lines[index + 1 :]]}
 
     yield "A caption", with_line(0, f"{lines[0]} [caption Once upon a time]")
-    yield "Moving a page", {"lines": [*lines[:5], *lines[6:], lines[5]]}
+    yield "Moving a page", {"lines": [lines[5], *lines[:5], *lines[6:]]}
     yield "One line", with_line(20, "Pip falling by the sea")
     yield "A new page", {"lines": [*lines[:30], "Pip lying by the city", *lines[30:]]}
     yield "A take", with_line(10, f"{lines[10]} [take 2]")
-    yield "A take of an anchor", with_line(0, f"{lines[0]} [take 2]")
+    yield "The first line", with_line(0, "Pip lying by the sea")
     yield "One page's hint", {"hint": 25}
     yield "cfg", {"cfg": 4.0}
     yield "The negative", {"negative": encode("a ghost", clip)}
@@ -53,7 +53,7 @@ class _Book:
         self._inputs = {**SAMPLING, "seed": FIRST_SEED, "steps": steps, "negative": encode("", self.clip)}
 
     def draw(self, lines: Sequence[str] = (), hint: int | None = None, **changes: Any) -> tuple[Result, float]:
-        """With its seconds. `hint` gives every page a ControlNet's hint, and that page another one."""
+        """Returns the result and its seconds. `hint` turns on a ControlNet, and names the page whose hint differs."""
         positive, latent = write(cast_of(Pip="cat"), lines or self.lines, self.clip)
         if hint is not None:
             hints = (torch.arange(PAGES) == hint).float().view(-1, 1, 1, 1).expand(-1, SIDE, SIDE, 3)
@@ -74,24 +74,23 @@ def main() -> None:
     rows = []
 
     def measure(name: str, budget: float, **changes: Any) -> None:
-        SHELF.budget = 0
+        DRAWINGS.budget = 0
         fresh, fresh_seconds = book.draw(**changes)
-        SHELF.budget = budget
+        DRAWINGS.budget = budget
         drawn, seconds = book.draw(**changes)
         pages = PAGES * drawn.work.flops / plain.work.flops
         difference = float((drawn.latents - fresh.latents).abs().max())
-        count = len(drawn.lineup.shown) - len(drawn.remembered)
+        count = sum(page in drawn.drawn for page in drawn.plan.pages)
         rows.append([name, count, f"{pages:.2f}", f"{seconds / fresh_seconds:.3f}", f"{difference:.0e}"])
         print(*rows[-1], flush=True)
 
     measure("The first run", _BUDGET)
-    lendings = sum(own.size for own in SHELF.lendings.values())
-    held = f"The book took {(SHELF.size - lendings) / 2**20:.1f} MB of memory, and its anchors {lendings / 2**20:.1f}."
+    held = f"The book took {DRAWINGS.nbytes / 2**20:.1f} MB of memory, and its look {KEY_VALUES.nbytes / 2**20:.1f}."
     for name, changes in _edits(book.lines, book.model, book.clip):
         if "hint" in changes:
             book.draw(hint=-1)
         measure(name, _BUDGET, **changes)
-    SHELF.lendings.clear()
-    measure("One line, with its anchors forgotten", _BUDGET, lines=[*book.lines[:-1], "Pip falling by the forest"])
+    KEY_VALUES.forget()
+    measure("One line, with its look's keys forgotten", _BUDGET, lines=[*book.lines[:-1], "Pip falling by the forest"])
     header = ["Edit", "Pages drawn", "FLOPs, in plain pages", "Time, of a fresh run's", "Largest difference"]
     print(f"\n{hardware()}. {held}\n\n{table(header, rows)}")

@@ -1,4 +1,4 @@
-"""Two published recipes, written from their descriptions, for the miniature. Neither is its authors' code."""
+"""Implements two published recipes for the miniature, from their descriptions. Neither is its authors' code."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ..core.book.rows import Row
 from ..core.masks.regions import BACKGROUND, Grid
 from ..core.seeds import generator
 from ..host.sampling.patch import patched
-from ..host.steps.batch import Batch, Evaluation, Options
-from ..host.steps.feature import Call, Evaluate, Feature
+from ..host.steps.evaluation import Evaluation, Options
+from ..host.steps.feature import Evaluate, Feature
 from ..host.steps.layers import Attention, biased_attention, grid_of, hooked, upload
 
 _ANCHORS = 2
@@ -35,41 +35,47 @@ class _Appending(Feature[bool]):
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
         return True
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
-        assert len(batch.pictures) == len(batch.evaluation.pictures), "the whole story must fit in one batch"
-        if batch.evaluation.step:
-            batch = hooked(batch, "attn1", self.setup.layout.shared, partial(self._attend, batch))
-        return inner(batch)
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        assert len(evaluation.pictures) == len(self.plan.pictures), "the whole story must fit in one batch"
+        if evaluation.step:
+            evaluation = hooked(evaluation, "attn1", self.request.layout.shared, partial(self._attend, evaluation))
+        return inner(evaluation)
 
-    def _attend(self, batch: Batch, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
-        rows, grid = batch.rows(options, len(q)), grid_of(options)
-        anchors = torch.tensor([[rows.index(Row(own, row.role)) for own in batch.pictures[:_ANCHORS]] for row in rows])
-        kept = torch.rand(_ANCHORS, q.shape[1], generator=self._draws(batch, *grid)) >= _DROPOUT
-        lent = torch.stack([self._lent(batch, row, grid) for row in rows])[anchors] & kept
+    def _attend(
+        self, evaluation: Evaluation, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
+    ) -> Tensor:
+        rows, grid = evaluation.rows(options, len(q)), grid_of(options)
+        anchors = torch.tensor(
+            [[rows.index(Row(picture, row.role)) for picture in evaluation.pictures[:_ANCHORS]] for row in rows]
+        )
+        kept = torch.rand(_ANCHORS, q.shape[1], generator=self._draws(evaluation, *grid)) >= _DROPOUT
+        lent = torch.stack([self._lent(evaluation, row, grid) for row in rows])[anchors] & kept
         lent[anchors == torch.arange(len(rows))[:, None]] = False
         visible = torch.cat([torch.ones(q.shape[:2]), lent.flatten(1)], 1)
-        k, v = (torch.cat([own, own[anchors].flatten(1, 2)], 1) for own in (k, v))
+        k, v = (torch.cat([tokens, tokens[anchors].flatten(1, 2)], 1) for tokens in (k, v))
         return biased_attention(options, q, k, v, upload(visible.log()[:, None], q))
 
-    def _lent(self, batch: Batch, row: Row, grid: Grid) -> Tensor:
+    def _lent(self, evaluation: Evaluation, row: Row, grid: Grid) -> Tensor:
         return torch.ones(grid[0] * grid[1], dtype=torch.bool)
 
-    def _draws(self, batch: Batch, *parts: Any) -> torch.Generator:
-        return generator(batch.pictures[0].seed, batch.evaluation.step, *parts)
+    def _draws(self, evaluation: Evaluation, *parts: Any) -> torch.Generator:
+        return generator(evaluation.pictures[0].seed, evaluation.step, *parts)
 
 
 class StoryDiffusion(_Appending):
-    """No masks. A layer shares on 70% of its calls, and on 90% once 40% of the steps are done."""
+    """Shares without masks. A layer shares on 70% of its calls, and on 90% once 40% of the steps are done."""
 
-    def _attend(self, batch: Batch, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
-        chance = 0.7 if batch.evaluation.step < 0.4 * self.setup.steps.count else 0.9
-        if torch.rand(1, generator=self._draws(batch, *options["block"], options["block_index"])) > chance:
+    def _attend(
+        self, evaluation: Evaluation, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
+    ) -> Tensor:
+        chance = 0.7 if evaluation.step < 0.4 * self.request.steps.count else 0.9
+        if torch.rand(1, generator=self._draws(evaluation, *options["block"], options["block_index"])) > chance:
             return owner(q, k, v, options)
-        return super()._attend(batch, owner, q, k, v, options)
+        return super()._attend(evaluation, owner, q, k, v, options)
 
 
 class ConsiStory(_Appending):
-    """Anchors lend what Subject Mask finds. For a tenth of the steps, queries lean towards an unshared pass's."""
+    """Shares the anchors' masked subjects. For a tenth of the steps, queries are blended with an unshared pass's."""
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
         self._unshared: dict[Hashable, Tensor] = {}
@@ -83,16 +89,18 @@ class ConsiStory(_Appending):
 
     @property
     def _blended_steps(self) -> int:
-        return max(self.setup.steps.count // 10, 1)
+        return max(self.request.steps.count // 10, 1)
 
-    def _attend(self, batch: Batch, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+    def _attend(
+        self, evaluation: Evaluation, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
+    ) -> Tensor:
         layer = (options["block"], options["block_index"])
-        if batch.evaluation.nth_pass:
+        if evaluation.nth_pass:
             self._unshared[layer] = q
             return owner(q, k, v, options)
         if layer in self._unshared:
-            q = torch.lerp(q, self._unshared[layer], 0.9 - 0.08 * batch.evaluation.step / self._blended_steps)
-        return super()._attend(batch, owner, q, k, v, options)
+            q = torch.lerp(q, self._unshared[layer], 0.9 - 0.08 * evaluation.step / self._blended_steps)
+        return super()._attend(evaluation, owner, q, k, v, options)
 
-    def _lent(self, batch: Batch, row: Row, grid: Grid) -> Tensor:
-        return torch.as_tensor(batch.labels(row, grid) != BACKGROUND)
+    def _lent(self, evaluation: Evaluation, row: Row, grid: Grid) -> Tensor:
+        return torch.as_tensor(evaluation.labels(row, grid) != BACKGROUND)

@@ -11,7 +11,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import comfy.samplers
@@ -21,21 +21,22 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..core.masks.regions import Regions, Sighting
+from ..core.masks.regions import AttentionMaps, Regions
 from ..core.speed.forecast import Forecasting
+from ..dev.encoders import SDXL_WIDTHS, clip_of
 from ..dev.presets import Preset
 from ..dev.random_models import random_model
 from ..host.features.forecast import StepForecast
 from ..host.features.freqts import FreqTS
+from ..host.features.masks import SubjectMasks
 from ..host.features.sharing import SharedAttention
-from ..host.features.watching import Watching
-from ..host.sampling.memory import MOST_UNASKED
 from ..host.sampling.patch import features_of, patched
+from ..host.sampling.sizing import MOST_UNASKED
+from ..miniature.pictures import KINDS
 from ..miniature.studio import as_ordinary, cast_of, draw, encode, patch, write
 
 # Random weights attend to nothing in particular, so each mask is cut to this share of its page.
 MASK_SHARE = 0.3
-_CONTEXT, _POOLED = 2048, 1280
 
 
 class MetaCounter(TorchDispatchMode):
@@ -52,13 +53,13 @@ class MetaCounter(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         inputs = tree_leaves((args, kwargs))
-        if not any(isinstance(own, Tensor) and own.is_meta for own in inputs):
+        if not any(isinstance(value, Tensor) and value.is_meta for value in inputs):
             return function(*args, **kwargs)
         if kwargs.get("device") == torch.device("cpu"):
             return torch.ones(args[0].shape, dtype=args[0].dtype)
         if function.is_view:
             return function(*args, **kwargs)
-        key = (function, *((own.shape, own.stride(), own.dtype) if isinstance(own, Tensor) else own for own in inputs))
+        key = (function, *((arg.shape, arg.stride(), arg.dtype) if isinstance(arg, Tensor) else arg for arg in inputs))
         if key not in self._seen:
             with FlopCounterMode(display=False) as counter:
                 self._seen[key] = function(*args, **kwargs), counter.get_total_flops()
@@ -72,9 +73,11 @@ def fixed_masks() -> Iterator[None]:
     """Maps are still computed, and paid for, but a fixed one is what gets thresholded."""
     observe = Regions.observe
 
-    def fixed(self: Regions, seen: Sighting, progress: float) -> None:
-        band = torch.arange(seen.maps[0].numel()).view_as(seen.maps[0]) < MASK_SHARE * seen.maps[0].numel()
-        observe(self, seen._replace(maps=band.expand_as(seen.maps).float()), progress)
+    def fixed(self: Regions, seen: AttentionMaps, progress: float) -> None:
+        box = torch.zeros_like(seen.maps)
+        height, width = (round(side * MASK_SHARE**0.5) for side in box.shape[1:])
+        box[:, 1:, 1:][:, :height, :width] = 1
+        observe(self, seen._replace(maps=box, unsharpened=box), progress)
 
     Regions.observe = fixed  # type: ignore[method-assign]
     try:
@@ -84,22 +87,19 @@ def fixed_masks() -> Iterator[None]:
 
 
 def _on_meta(executor: Any, x: Tensor, t: Tensor, context: Tensor, y: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    executor(*(own.to("meta") for own in (x, t, context, y)), *args, **kwargs)
+    executor(*(tensor.to("meta") for tensor in (x, t, context, y)), *args, **kwargs)
     return torch.zeros_like(x)
 
 
-def _widened(conditioning: Any) -> Any:
-    """The miniature's encoding at SDXL's widths."""
-    ((prompts, values),) = conditioning
-    pooled = torch.ones(len(prompts), _POOLED)
-    return [[prompts.repeat(1, 1, _CONTEXT // prompts.shape[2]), {**values, "pooled_output": pooled}]]
-
-
-def sdxl_story(pages: int, side: int, story: bool) -> tuple[Any, Any, Any]:
+def sdxl_story(pages: int, side: int, story: bool, looks: int = 1) -> tuple[Any, Any, Any]:
     """A positive, negative and latent. Without `story` the positive is one ordinary batch, as stock nodes make it."""
-    positive, latent = write(cast_of(Pip="cat"), [f"Pip {page}" for page in range(pages)], side=side)
-    positive = _widened(positive)
-    return positive if story else as_ordinary(positive), _widened(encode("")), latent
+    clip, kinds = _clip(), dict(zip(("Pip", "Bo", "Kit")[:looks], KINDS, strict=False))
+    lines = [f"{name} {page}" for page, name in zip(range(pages), itertools.cycle(kinds))]
+    positive, latent = write(cast_of(**kinds), lines, clip, side)
+    return positive if story else as_ordinary(positive), encode("", clip), latent
+
+
+_clip = cache(partial(clip_of, SDXL_WIDTHS))
 
 
 class Meter:
@@ -109,41 +109,39 @@ class Meter:
         self._model = random_model("SDXL", torch.bfloat16, filled=False)
         self._model.add_wrapper("diffusion_model", _on_meta)
         self._counter = MetaCounter()
-        self._flops: dict[Hashable, int] = {}
 
     def story(
-        self, preset: Preset, steps: int, pages: int, side: int, scheduler: str = "normal", sampler: str = "euler"
+        self,
+        preset: Preset,
+        steps: int,
+        pages: int,
+        side: int,
+        scheduler: str = "normal",
+        sampler: str = "euler",
+        looks: int = 1,
     ) -> int:
+        """The pages take turns among so many `looks`, each of which has a portrait that passes its check."""
         # Fitted Steps' own arithmetic is a few sums of latents.
         model = patch(preset.only(lambda node: node != "FittedSteps").patches, self._model)
         steps = preset.fitted_steps or steps
-        kinds = [(pages, side, kind) for kind in _kinds(model, preset.cutoff_percent, steps, scheduler)]
-        if wanted := {kinds.index(kind) for kind in kinds if kind not in self._flops}:
-            # The first step finds masks and fills the caches, which the others need.
-            sampled = self._sample(
-                model,
-                pages,
-                side,
-                wanted | {0},
-                steps,
-                scheduler=scheduler,
-                sampler_name=sampler,
-                cutoff_percent=preset.cutoff_percent,
-            )
-            self._flops |= {kinds[step]: sampled[step] for step in wanted}
-        return sum(self._flops[kind] for kind in kinds)
+        kinds = _kinds(model, preset.cutoff_percent, steps, scheduler)
+        inputs = {"scheduler": scheduler, "sampler_name": sampler, "cutoff_percent": preset.cutoff_percent}
+        chosen = set(map(kinds.index, kinds))
+        flops = self._sample(
+            model, sdxl_story(pages, side, SharedAttention in features_of(model), looks), chosen, steps, **inputs
+        )
+        return flops[None] + sum(flops[kinds.index(kind)] for kind in kinds)
 
-    def _sample(self, model: Any, pages: int, side: int, chosen: set[int], steps: int, **inputs: Any) -> Counter[int]:
-        flops: Counter[int] = Counter()
-        # FreqTS may sample the pages in several groups.
+    def _sample(self, model: Any, story: Any, chosen: set[int], steps: int, **inputs: Any) -> Counter[int | None]:
+        """The FLOPs of each chosen step in all the batches and, under None, those of reading the looks."""
+        flops: Counter[int | None] = Counter()
         numbers = itertools.cycle(range(steps))
 
         def only_chosen(executor: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             if (step := next(numbers)) not in chosen:
                 return torch.zeros_like(x)
             before = self._counter.flops
-            with self._counter:
-                denoised = executor(x, *args, **kwargs)
+            denoised = executor(x, *args, **kwargs)
             flops[step] += self._counter.flops - before
             return denoised
 
@@ -153,14 +151,15 @@ class Meter:
             model = patched(model, "", {SharedAttention: roomy})
         model = model.clone()
         model.add_wrapper("predict_noise", only_chosen)
-        positive, negative, latent = sdxl_story(pages, side, SharedAttention in features_of(model))
-        with fixed_masks():
+        (positive, negative, latent), before = story, self._counter.flops
+        with fixed_masks(), self._counter:
             draw(model, positive, latent, negative=negative, steps=steps, **inputs)
+        flops[None] = self._counter.flops - before - flops.total()
         return flops
 
 
 def story_flops(job: tuple[Any, ...]) -> int:
-    """`Meter.story`, for a worker, which keeps one meter."""
+    """Runs `Meter.story` in a worker, which keeps one meter."""
     return _meter().story(*job)
 
 
@@ -172,11 +171,10 @@ def _kinds(model: Any, cutoff_percent: float, steps: int, scheduler: str) -> lis
     sigmas = comfy.samplers.calculate_sigmas(sampling, scheduler, steps).tolist()
     skipped = features.get(StepForecast, Forecasting(0)).skipped(sigmas)
     low_keeps = features[FreqTS].partial_steps(steps, skipped) if FreqTS in features else {}
-    layers = frozenset(own for own in features.items() if own[0].patches_layers)
     cutoff = sampling.percent_to_sigma(cutoff_percent)
     return [
         "forecast"
         if step in skipped
-        else (layers, sigma >= cutoff, low_keeps.get(step), step == 0 and Watching in features)
+        else (sigma >= cutoff, low_keeps.get(step), step == 0 and SubjectMasks in features)
         for step, sigma in enumerate(sigmas[:-1])
     ]

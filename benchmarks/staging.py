@@ -1,4 +1,4 @@
-"""Outfits, places, pages of another size and three on a page, each beside the same story unshared."""
+"""Measures outfits, places, other page sizes and three characters on a page, against the same story unshared."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class Scores(NamedTuple):
 
 
 def _pages(latents: Iterable[Tensor]) -> list[Plane]:
-    return [own.numpy() for own in latents]
+    return [latent.numpy() for latent in latents]
 
 
 def _of_one_character(seen: Sequence[Seen]) -> Scores:
-    colours, patterns = [own.colour for own in seen], [own.pattern for own in seen]
+    colours, patterns = [figure.colour for figure in seen], [figure.pattern for figure in seen]
     strays = np.linalg.norm(colours - np.median(colours, 0), axis=1)
     counts = {"Present": len(seen), "Same colour": int((strays < DISTINCT).sum())}
     spreads = {"Colour": measures.spread(torch.from_numpy(np.stack(colours)))}
@@ -49,17 +49,22 @@ def _of_one_character(seen: Sequence[Seen]) -> Scores:
 
 
 def outfits(trial: Trial, patches: Patches, tagged: bool = True) -> Scores:
-    """Two pages each in the usual outfit and the two others. Without tags, the clothes are words on the line."""
+    """Draws two pages in each of three outfits. Without tags, the clothes are plain words on the line."""
     worn = np.random.default_rng(trial.seed).permutation(list(OUTFITS)).tolist() * 2
     inputs = {"name": "Pip", "description": f"a {trial.kinds[0]}", "subject": trial.kinds[0]}
     (cast,) = run_node("Character", **inputs, outfit=worn[0] * tagged)
-    said = [f"[Pip wears {own or 'nothing'}]" if tagged else own and f"wearing {own}" for own in worn]
-    lines = [f"Pip {own} {scene.pose} in the {scene.ground}" for own, scene in zip(said, itertools.cycle(trial.scenes))]
+    said = [f"[Pip wears {outfit or 'nothing'}]" if tagged else outfit and f"wearing {outfit}" for outfit in worn]
+    lines = [
+        f"Pip {clothes} {scene.pose} in the {scene.ground}"
+        for clothes, scene in zip(said, itertools.cycle(trial.scenes))
+    ]
     latents = trial.draw(patch(patches, trial.model), cast, lines).latents.cpu()
-    found = [(seen, own) for page, own in zip(latents, worn, strict=True) if (seen := read_one(page, trial.kinds[:1]))]
+    found = [
+        (seen, outfit) for page, outfit in zip(latents, worn, strict=True) if (seen := read_one(page, trial.kinds[:1]))
+    ]
     scores = _of_one_character([seen for seen, _ in found])
-    right = [seen for seen, own in found if seen.outfit == own]
-    pairs = list(itertools.combinations((own for own in right if own.outfit), 2))
+    right = [seen for seen, outfit in found if seen.outfit == outfit]
+    pairs = list(itertools.combinations((figure for figure in right if figure.outfit), 2))
     apart = torch.tensor([np.linalg.norm(first.outfit_colour - second.outfit_colour) for first, second in pairs])
     same = torch.tensor([first.outfit == second.outfit for first, second in pairs], dtype=torch.bool)
     spreads = scores.spreads | {"One outfit": float(apart[same].mean()), "Two outfits": float(apart[~same].mean())}
@@ -67,7 +72,7 @@ def outfits(trial: Trial, patches: Patches, tagged: bool = True) -> Scores:
 
 
 def places(trial: Trial, patches: Patches, named: bool = True) -> Scores:
-    """Five pages on one ground. No prompt says the sky's tint, so that is what makes them one place."""
+    """Draws five pages on one ground. No prompt gives the sky's tint, so a matching tint shows they are one place."""
     where, cast = f"the {trial.scenes[0].ground}", cast_of(Pip=trial.kinds[0])
     (cast,) = run_node("Place", name="Home", description=where, cast=cast)
     lines = [scene.line("Pip").replace(f"the {scene.ground}", "Home" if named else where) for scene in trial.scenes]
@@ -80,11 +85,11 @@ def places(trial: Trial, patches: Patches, named: bool = True) -> Scores:
 
 def _two_sizes(trial: Trial, patches: Patches, cast: Cast, lines: Sequence[str]) -> list[Tensor]:
     parts = draw_parts(patch(patches, trial.model), *write(cast, lines, trial.clip), **trial.inputs())
-    return [own.latents.cpu() for own in parts]
+    return [part.latents.cpu() for part in parts]
 
 
 def _bodies(latents: Tensor, within: Tensor | None = None) -> Tensor:
-    """Each page's median colour where a figure is neither white nor dark. `read_one` takes one size only."""
+    """Returns each page's median figure colour, without white or dark parts. `read_one` takes only one page size."""
     colours = to_picture(latents)[:, :3]
     masks = measures.true_masks(latents) & (colours.amax(1) > 0.8) & (colours.amin(1) < 0.4)
     masks = masks if within is None else masks & within
@@ -98,7 +103,7 @@ def _against(distances: Tensor, pages: Iterable[Tensor], **counts: int) -> Score
 
 
 def sizes(trial: Trial, patches: Patches) -> Scores:
-    """Three wide or tall pages, against the two anchors of the usual size."""
+    """Compares three wide or tall pages with the two anchors of the usual size."""
     tags = ["", "", *[f"[size {_SIZES[trial.seed % 2]}]"] * 3]
     lines = [f"Pip {scene.pose} in the {scene.ground} {tag}" for scene, tag in zip(trial.scenes, tags, strict=True)]
     usual, others = _two_sizes(trial, patches, cast_of(Pip=trial.kinds[0]), lines)
@@ -106,7 +111,7 @@ def sizes(trial: Trial, patches: Patches) -> Scores:
 
 
 def three(trial: Trial, patches: Patches) -> Scores:
-    """A page alone for each, then three wide pages with all of them, in another order each time."""
+    """Draws each of three characters alone, then all of them on three wide pages, in another order each time."""
     names, sides = ("Pip", "Bo", "Kit"), ("left", "centre", "right")
     lines = [f"{name} in the {scene.ground}" for name, scene in zip(names, trial.scenes, strict=False)]
     for turn, scene in enumerate(trial.scenes[2:]):
@@ -117,9 +122,9 @@ def three(trial: Trial, patches: Patches) -> Scores:
     thirds = torch.arange(together.shape[3]) * 3 // together.shape[3]
     found = [_bodies(page[None], thirds == (at + turn) % 3) for turn, page in enumerate(together) for at in range(3)]
     distances = torch.cdist(torch.cat(found), _bodies(alone)).view(3, 3, 3)
-    own = distances.diagonal(dim1=1, dim2=2)
-    mixed = (own >= DISTINCT) & (distances.nan_to_num(9).amin(2) < own)
-    return _against(own.flatten(), [*alone, *together], **{"Nearer another's colour": int(mixed.sum())})
+    to_self = distances.diagonal(dim1=1, dim2=2)
+    mixed = (to_self >= DISTINCT) & (distances.nan_to_num(9).amin(2) < to_self)
+    return _against(to_self.flatten(), [*alone, *together], **{"Nearer another's colour": int(mixed.sum())})
 
 
 _OFF: Patches = {"SharedAttention": {"strength": 0.0}}
@@ -152,18 +157,18 @@ def run_trial(job: tuple[str, str, Trial]) -> Scores:
 
 def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, str]:
     def mean(scores: Sequence[Scores], name: str) -> float:
-        return float(np.nanmean([own.spreads[name] for own in scores]))
+        return float(np.nanmean([story.spreads[name] for story in scores]))
 
     return {
         **{name: f"{mean(stories, name) / mean(unshared, name):.2f}" for name in stories[0].spreads},
-        "Worst colour": f"{max(stray for own in stories for stray in own.strays):.2f}",
-        **{name: str(sum(own.counts[name] for own in stories)) for name in stories[0].counts},
+        "Worst colour": f"{max(stray for story in stories for stray in story.strays):.2f}",
+        **{name: str(sum(story.counts[name] for story in stories)) for name in stories[0].counts},
     }
 
 
 def pictures_of(stories: Sequence[Scores]) -> list[Tensor]:
-    pages = (to_picture(torch.from_numpy(page))[:3] for own in stories for page in own.pages)
-    return [own.repeat_interleave(SCALE // 2, 1).repeat_interleave(SCALE // 2, 2).movedim(0, -1) for own in pages]
+    pages = (to_picture(torch.from_numpy(page))[:3] for story in stories for page in story.pages)
+    return [page.repeat_interleave(SCALE // 2, 1).repeat_interleave(SCALE // 2, 2).movedim(0, -1) for page in pages]
 
 
 def main() -> None:
@@ -173,8 +178,8 @@ def main() -> None:
     print(heading(trials))
     for title, names in TABLES.items():
         results = {name: [found[title, name, trial] for trial in trials] for name in names}
-        rows = {name: figures(own, results[_UNSHARED]) for name, own in results.items()}
-        print(table([title, *rows[_UNSHARED]], [[name, *own.values()] for name, own in rows.items()]), end="\n\n")
+        rows = {name: figures(scores, results[_UNSHARED]) for name, scores in results.items()}
+        print(table([title, *rows[_UNSHARED]], [[name, *row.values()] for name, row in rows.items()]), end="\n\n")
         pictures, count = pictures_of(results[_OURS]), len(results[_OURS][0].pages)
         panels = [Cell(str(page % count + 1)) for page in range(len(pictures))]
         sheet_of(pictures, panels, 3 * count).save(options.output / f"{title.partition(',')[0]}.png")

@@ -12,9 +12,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..dev.random_models import random_model
-from ..miniature.studio import SHARING, as_ordinary, draw, patch
+from ..miniature.pictures import GROUNDS
+from ..miniature.studio import SHARING, SIDE, as_ordinary, cast_of, draw, patch, write
 from . import transfers
-from .harness import hardware, solo_story, table
+from .harness import hardware, table
+
+LINES = [f"Pip in the {ground}" for ground in GROUNDS]
 
 
 @dataclass
@@ -52,16 +55,21 @@ def _shares_memory(first: Any, second: Any) -> bool:
 
 
 def tally(model: Any, positive: Any, latent: Any, **inputs: Any) -> Tally:
-    """Draws the pages, and counts each step."""
-    counted = Tally()
+    """Draws the pages, and counts each step of their batch. Portraits and their reading come before those."""
+    counted, running = Tally(), list[Step]()
 
-    def step(executor: Any, *args: Any, **kwargs: Any) -> Any:
-        counted.steps.append(Step())
-        with Counter(counted.steps[-1], counted.attention_shapes):
-            return executor(*args, **kwargs)
+    def step(executor: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if x.shape != latent["samples"].shape:
+            return executor(x, *args, **kwargs)
+        running.append(Step())
+        with Counter(running[0], counted.attention_shapes):
+            denoised = executor(x, *args, **kwargs)
+        counted.steps.append(running.pop())
+        return denoised
 
     def call(executor: Any, *args: Any, **kwargs: Any) -> Any:
-        counted.steps[-1].model_calls += 1
+        for current in running:
+            current.model_calls += 1
         return executor(*args, **kwargs)
 
     model = model.clone()
@@ -71,9 +79,9 @@ def tally(model: Any, positive: Any, latent: Any, **inputs: Any) -> Tally:
     return counted
 
 
-def against_stock(steps: int, dtype: torch.dtype = torch.float32) -> dict[str, Tally]:
+def against_stock(steps: int, dtype: torch.dtype = torch.float32, side: int = SIDE) -> dict[str, Tally]:
     """Five pages on all of SDXL's layers, narrowed, since width changes none of these counts."""
-    model, (positive, latent) = random_model("narrow SDXL", dtype), solo_story(0)
+    model, (positive, latent) = random_model("narrow SDXL", dtype), write(cast_of(Pip="cat"), LINES, side=side)
     inputs = {"steps": steps, "cutoff_percent": 1.0}
     return {
         "Stock": tally(model, as_ordinary(positive), latent, **inputs),
@@ -100,5 +108,5 @@ def main() -> None:
         crossed = transfers.on_sdxl(options.size, shared=name != "Stock")
         sizes = [f"{size / 1e6:.2f} MB" for size in (crossed.downloaded, crossed.uploaded)]
         lines.append([name, *busiest, len(counted.attention_shapes), crossed.blocking, *sizes])
-    header = ["", "Model calls", "Tensor operations", "Attention calls", "Attention shapes in the run"]
+    header = ["", "Model calls", "Tensor operations", "Attention calls", "Attention shapes in all steps"]
     print(table([*header, "Blocking transfers", "Downloaded", "Uploaded"], lines))

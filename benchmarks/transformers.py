@@ -36,8 +36,8 @@ _SKIPPING = {
 }
 _SHARING: dict[str, dict[str, Any]] = {
     "Unshared": {"strength": 0.0},
-    "One anchor": {"anchors": 1},
-    "Two anchors": {"anchors": 2},
+    "One portrait": {"anchors": 1},
+    "Two portraits": {"anchors": 2},
 }
 # The shape of PixArt-Alpha's encoded prompts.
 _T5_TOKENS, _T5_WIDTH = 120, 4096

@@ -64,16 +64,16 @@ class Layout:
         last = self.shared[-1]
         return (*last.key, last.depth - 1)
 
-    def flops(self, size: Size) -> int:
-        """The FLOPs of running the model on one batch row."""
-        return _flops(self, size)
+    def flops(self, size: Size, words: int = CHUNK) -> int:
+        """One row's FLOPs, under a prompt of so many tokens."""
+        return _flops(self, size, words)
 
 
 @cache
-def _flops(layout: Layout, size: Size) -> int:
+def _flops(layout: Layout, size: Size, words: int) -> int:
     total = 2 * sum(cost * pixels(size, scale) for cost, scale in layout.convolutions)
     for stack in layout.stacks:
-        prompt = 4 * stack.depth * stack.width * CHUNK * stack.context_width
+        prompt = 4 * stack.depth * stack.width * (words * stack.context_width + (words - CHUNK) * stack.tokens(size))
         total += stack.tokens(size) * (stack.token_flops(stack.tokens(size)) + 4 * stack.width**2) + prompt
     return total
 

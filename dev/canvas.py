@@ -1,4 +1,4 @@
-"""Laying nodes out as a workflow file: one titled group to a column, left to right."""
+"""Lays nodes out as a workflow file, with one titled group to a column, from left to right."""
 
 from __future__ import annotations
 

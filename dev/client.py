@@ -1,4 +1,4 @@
-"""Talking to a ComfyUI server through its stock API."""
+"""Talks to a ComfyUI server through its stock API."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Client:
         return str(answer["prompt_id"])
 
     def finished(self, job: str) -> dict[str, Any] | None:
-        """The job's entry in the history, or None while it waits or runs."""
+        """Returns the job's entry in the history, or None while it waits or runs."""
         # Look at the queue first, since a job leaves the queue as it enters the history.
         if any(entry[1] == job for jobs in self.get("/queue").values() for entry in jobs):
             return None
@@ -83,7 +83,7 @@ class Client:
         return dict(self.wait(self.queue(prompt, workflow))["outputs"])
 
     def pictures(self, output: dict[str, Any]) -> list[bytes]:
-        """The PNG files of one node's output."""
+        """Returns the PNG files of one node's output."""
         responses = [self.request("GET", "/view", params=image) for image in output["images"]]
         for response in responses:
             response.raise_for_status()

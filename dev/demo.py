@@ -1,4 +1,4 @@
-"""Starts a real ComfyUI, runs the shipped story workflow, and saves the pages, the sheet and a PDF."""
+"""Starts a real ComfyUI, runs the shipped story workflow, and saves the portraits, the pages, the sheet and a PDF."""
 
 from __future__ import annotations
 
@@ -41,6 +41,10 @@ def draw(client: Client, story: str | None, options: argparse.Namespace) -> Path
     for number, page in enumerate(client.pictures(outputs[str(workflow.titled("Save pages")["id"])]), 1):
         (folder / f"page-{number:03}.png").write_bytes(page)
     (folder / "sheet.png").write_bytes(client.pictures(outputs[str(workflow.titled("Save sheet")["id"])])[0])
+    # Unshared pages have none.
+    if portraits := outputs.get(str(workflow.titled("Portraits")["id"])):
+        for number, portrait in enumerate(client.pictures(portraits), 1):
+            (folder / f"portrait-{number}.png").write_bytes(portrait)
     print(*outputs[str(workflow.nodes("SamecastAdaptiveCFGSampler")[0]["id"])]["samecast_report"], sep="\n")
     # The PDF is a separate run, so that a caption which cannot be printed costs no page.
     try:

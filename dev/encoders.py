@@ -1,4 +1,4 @@
-"""The miniature's text encoder, made to behave more as a real one does."""
+"""Makes the miniature's text encoder behave more like a real one."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _Encoder(TextEncoder):
 
 
 def clip_of(widths: tuple[int, int] = (CONTEXT, POOLED)) -> Any:
-    """A CLIP whose prompts and pooled outputs have these widths, and stay on the device under --gpu-only."""
+    """Builds a CLIP whose prompts and pooled outputs have these widths, and stay on the device under --gpu-only."""
     target = comfy.supported_models_base.ClipTarget(comfy.sdxl_clip.SDXLTokenizer, _Encoder)
     target.params["widths"] = widths
     return comfy.sd.CLIP(target)

@@ -1,4 +1,4 @@
-"""A workflow from the editor's Export (API), as `run.py book` needs to know it."""
+"""Reads a workflow from the editor's Export (API) for `run.py book`."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Exported:
             raise SamecastError(f"{path} is no workflow ({error!r}), so save it with Export (API).") from error
 
     def share(self, numbers: Sequence[int]) -> Prompt:
-        """The graph with a Pick Pages after its story. It saves only pages, and leaves the server's books alone."""
+        """Returns the graph with Pick Pages after its story. It saves only pages, so the server's books are safe."""
         graph = copy.deepcopy({key: node for key, node in self.prompt.items() if node["class_type"] not in _SAVERS})
         for value in (value for node in graph.values() for value in node["inputs"].values()):
             if value in ([self._key, 0], [self._key, 1]):

@@ -40,7 +40,7 @@ def load(remembering: bool = False) -> None:
     spec.loader.exec_module(sys.modules["samecast"])
     if host and not remembering:
         # A test or a benchmark that draws a page twice means to, unless it asks for the memory.
-        importlib.import_module("samecast.host.remembering.recall").SHELF.budget = 0
+        importlib.import_module("samecast.host.caching.caches").DRAWINGS.budget = 0
 
 
 # A benchmark's worker process imports this file again, under the second name.

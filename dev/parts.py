@@ -1,4 +1,4 @@
-"""What the shipped workflows have in common."""
+"""Builds the parts that the shipped workflows have in common."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ FITTED = (
     "Fitted Steps takes the place of the sampler's steps, sampler and scheduler. The first run also fits them to your "
     "checkpoint, which takes as long as about 12 plain pages. Later runs reuse the fit."
 )
-HOW = "Choose your SDXL checkpoint, describe the characters, and write one page a line."
+HOW = (
+    "Choose your SDXL checkpoint, describe the characters, and write one page a line. For another look, change the "
+    "Character's `take`."
+)
 
 
 # The model, the text encoder and the VAE.
@@ -108,9 +111,16 @@ class Book:
     def decode(self, latent: Placed) -> Placed:
         return self.canvas.add("VAEDecode", samples=latent, vae=self.loader[2])
 
-    def finish(self, positive: Output, latent: Output, **inputs: Any) -> None:
+    def portraits(self, drawn: Placed, kind: str = "PreviewImage", title: str = "Portraits", **inputs: Any) -> None:
+        self.canvas.group("The looks", 300)
+        decoded = self.canvas.add("VAEDecode", "Decode portraits", samples=drawn[3], vae=self.loader[2])
+        self.canvas.add(kind, title, images=decoded, **inputs)
+
+    def finish(self, positive: Output, latent: Output, portraits: dict[str, Any] | None = None, **inputs: Any) -> None:
+        """Adds the nodes that draw, lay out and save. `portraits` says how to show portraits, if not as a preview."""
         self.canvas.group("Draw")
         drawn = self.sample(positive, latent, **inputs)
+        self.portraits(drawn, **portraits or {})
         self.canvas.group("Lay out", 240)
         pages = self.decode(drawn)
         sheet = self.canvas.add("SamecastStorySheet", images=pages, positive=positive)

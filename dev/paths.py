@@ -1,4 +1,4 @@
-"""Where things are."""
+"""Names the project's paths."""
 
 from __future__ import annotations
 

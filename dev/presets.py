@@ -1,4 +1,4 @@
-"""The chains of patches that the workflows ship and the benchmarks measure."""
+"""Defines the chains of patches that the workflows ship and the benchmarks measure."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Preset:
 
     @property
     def fitted_steps(self) -> int | None:
-        """What it takes in place of the sampler's steps."""
+        """Returns how many steps Fitted Steps takes in place of the sampler's, or None if it is off."""
         return self.patches.get("FittedSteps", {}).get("evaluations")
 
     def only(self, wanted: Callable[[str], bool]) -> Preset:
@@ -34,7 +34,7 @@ BALANCED = Preset({**SHARING, "FittedSteps": {"evaluations": 16}})
 FAST = Preset({**SHARING, "FittedSteps": {"evaluations": 12}})
 
 COMPARISON = {
-    "Unshared": PLAIN,
+    "Unshared": Preset({"SharedAttention": {"strength": 0.0}}),
     "The paper's recipe": PAPER,
     "Samecast": DEFAULTS,
     "Samecast at strength 0.6": Preset({**SHARING, "SharedAttention": {"strength": 0.6}}),

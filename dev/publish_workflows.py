@@ -27,7 +27,7 @@ _FIGURES = {"Pip": Figure("cat", 0.08, 0.5, 16, 16, 9), "Bo": Figure("robot", 0.
 
 
 def on_miniature(client: Client, name: str, folder: Path = WORKFLOWS) -> Workflow:
-    """A shipped workflow with the miniature, and pictures that it can make sense of, in place of the user's."""
+    """Loads a shipped workflow, and swaps the user's model and pictures for the miniature and pictures it can read."""
     workflow = Workflow.read(folder / f"{name}.json", client.definitions)
     workflow.use_miniature(_NEEDS.get(name, "plain"))
     for node in workflow.nodes("ControlNetLoader"):

@@ -1,4 +1,4 @@
-"""Real architectures with random weights. They show that code runs and what it costs, never how pictures look."""
+"""Builds real architectures with random weights. They show that code runs and its cost, never how pictures look."""
 
 from __future__ import annotations
 
@@ -68,6 +68,13 @@ _REFINER = _FOUR_LEVELS | {
     "num_classes": "sequential",
     "adm_in_channels": 8 + 5 * 256,
 }
+# The fewest layers that have every part: a middle block, and shared layers at two sizes.
+_SHALLOW = MINIATURE_UNET | {
+    "channel_mult": [1, 1],
+    "num_res_blocks": [0, 0],
+    "transformer_depth": [],
+    "transformer_depth_output": [1, 1],
+}
 FAMILIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "SDXL": (comfy.supported_models.SDXL, SDXL),
     "thin SDXL": (comfy.supported_models.SDXL, THIN_SDXL),
@@ -75,6 +82,7 @@ FAMILIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "SD 1.5": (comfy.supported_models.SD15, _SD),
     "SD 2.1": (comfy.supported_models.SD20, _SD | {"use_linear_in_transformer": True}),
     "refiner": (comfy.supported_models.SDXLRefiner, _REFINER),
+    "shallow": (comfy.supported_models.SDXL, _SHALLOW),
     "inpainting": (comfy.supported_models.SDXL, MINIATURE_UNET | {"in_channels": 9}),
     **TRANSFORMERS,
     "no attention": (
@@ -122,7 +130,7 @@ def write_thin_checkpoint(path: Path) -> None:
 
 
 def lora_for(model: Any) -> dict[str, torch.Tensor]:
-    """A LoRA, as its file would hold it, on every attention projection."""
+    """Builds a LoRA on every attention projection, in the form that its file would hold."""
     generator, lora = torch.Generator().manual_seed(0), {}
     for name, layer in model.model.diffusion_model.named_modules():
         if name.endswith(("to_q", "to_k", "to_v")):

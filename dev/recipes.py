@@ -1,4 +1,4 @@
-"""What each shipped workflow holds. `run.py workflows` writes them out."""
+"""Defines what each shipped workflow holds. `run.py workflows` writes them out."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def story(canvas: Canvas, note: str, preset: presets.Preset = presets.DEFAULTS, 
 def two_characters(canvas: Canvas) -> None:
     book = Book(
         canvas,
-        "Two characters, each with a look of their own. Give each a page alone if you can, and place them with "
+        "Two characters, each with a look of their own. Where they share a page, place them with "
         f"`[Pip left]`.\n\nLink the sampler's masks to Story Sheet to see who is where.\n\n{HOW}",
     )
     prompts = book.write(DUET, PIP, BO)
@@ -41,6 +41,7 @@ def comic(canvas: Canvas) -> None:
     canvas.group("Draw")
     drawn = book.sample(prompts[0], prompts[1])
     pages = book.decode(drawn)
+    book.portraits(drawn)
     canvas.group("Results", 460)
     book.save(pages, prompts[0])
     canvas.group("The comic", 460)
@@ -71,13 +72,13 @@ def outfits_and_places(canvas: Canvas) -> None:
 def flux_kontext(canvas: Canvas) -> None:
     book = Book(
         canvas,
-        "A story on a model that reads reference pictures. The first page is drawn first, and each of the others is "
+        "A story on a model that reads reference pictures. The portrait is drawn first, and each page is "
         "given it. For Flux 2 or Qwen-Image-Edit, change the loaders and use that model's usual steps and cfg.\n\nWe "
         "have not run this on the real models, so look at a few pages before a whole book.",
         kontext,
     )
     prompts = book.write(SOLO, PIP)
-    book.patch(presets.Preset({"SharedAttention": {"anchors": 1}}))
+    book.patch(presets.Preset({"SharedAttention": {}}))
     guided = canvas.add("FluxGuidance", conditioning=prompts[0], guidance=2.5)
     book.finish(guided[0], prompts[1], steps=20, cfg=1.0, scheduler="simple")
 
@@ -85,7 +86,7 @@ def flux_kontext(canvas: Canvas) -> None:
 def from_pictures(canvas: Canvas, note: str, pages: str, *characters: dict[str, Any]) -> None:
     book = Book(canvas, f"{note}\n\n{HOW}")
     canvas.group("Your pictures", 280)
-    prompts = book.write(pages, *({**own, **book.picture(f"Picture of {own['name']}")} for own in characters))
+    prompts = book.write(pages, *({**who, **book.picture(f"Picture of {who['name']}")} for who in characters))
     book.patch()
     book.finish(prompts[0], prompts[1])
 
@@ -93,31 +94,13 @@ def from_pictures(canvas: Canvas, note: str, pages: str, *characters: dict[str, 
 def lock_the_cast(canvas: Canvas) -> None:
     book = Book(
         canvas,
-        "Draws a portrait of each character, then uses it as their reference, so that editing any page changes no "
-        "one. Change the portraits' seed until you like them.\n\nThey are saved by name in "
-        "`samecast/cast/portraits`: load them in the "
-        f"*second book* workflow.\n\n{HOW}",
+        "Saves each character's portrait in `samecast/cast`, in the cast's order. Load them in the *second book* "
+        f"workflow, and the looks no longer depend on the seed, the style or the sampler.\n\n{HOW}",
     )
-    canvas.group("Cast", 280)
-    characters = [
-        {
-            **own,
-            "description": canvas.add("PrimitiveStringMultiline", f"{own['name']}'s look", value=own["description"]),
-        }
-        for own in (PIP, BO)
-    ]
-    cast = book.cast(*characters)
-    canvas.group("Portraits", 360)
-    sitting = book.prompts(cast, "Pip stands in the snow, full length\nBo stands in the snow, full length", "Sitting")
-    portraits = book.sample(sitting[0], sitting[1], "Draw portraits")
-    canvas.group("Locked cast", 280)
-    book.save(book.decode(portraits), sitting[0], "Save portraits", "samecast/cast")
-    views = [canvas.add("LatentFromBatch", samples=portraits, batch_index=index) for index in range(len(characters))]
-    locked = book.cast(*({**own, "reference": view} for own, view in zip(characters, views, strict=True)))
-    canvas.group("Story", 440)
-    prompts = book.prompts(locked, DUET)
+    prompts = book.write(DUET, PIP, BO)
     book.patch()
-    book.finish(prompts[0], prompts[1])
+    saver = {"kind": "SaveImage", "title": "Save portraits", "filename_prefix": "samecast/cast/portrait"}
+    book.finish(prompts[0], prompts[1], saver)
 
 
 def controlnet_poses(canvas: Canvas) -> None:
@@ -176,8 +159,8 @@ def compare(canvas: Canvas) -> None:
     canvas.group("Lay out", 240)
     pages = {heading: book.decode(drawn) for heading, drawn in pages.items()}
     sheet, *rows = (
-        canvas.add("SamecastStorySheet", images=own, positive=prompts[0], heading=heading)
-        for heading, own in pages.items()
+        canvas.add("SamecastStorySheet", images=images, positive=prompts[0], heading=heading)
+        for heading, images in pages.items()
     )
     canvas.group("Join", 240)
     for row in rows:

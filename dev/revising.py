@@ -1,4 +1,4 @@
-"""The shipped workflows that revise a saved book."""
+"""Defines the shipped workflows that revise a saved book."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def whole_book(canvas: Canvas) -> None:
         canvas,
         "From a draft to a finished folder. Edit the story and run: only what changed is drawn.\n\nFurther right are "
         "**Takes**, **Repaint**, **Upscale** and **Print**. Each ends in a muted node. To use one, select it and press "
-        f"Ctrl+M, and mute *Save pages* in the same way.\n\n{HOW}",
+        f"Ctrl+M, and mute *Save pages* and *Portraits* in the same way.\n\n{HOW}",
     )
     name = canvas.add("PrimitiveString", "The book's folder", value="my book")
     prompts = book.write(SOLO, PIP)
@@ -33,7 +33,9 @@ def whole_book(canvas: Canvas) -> None:
         "cfg": canvas.add("PrimitiveFloat", "cfg", value=5.0),
     }
     canvas.group("Draw")
-    drawn = book.decode(book.sample(prompts[0], prompts[1], "Draw the book", **settings))
+    sampled = book.sample(prompts[0], prompts[1], "Draw the book", **settings)
+    drawn = book.decode(sampled)
+    book.portraits(sampled)
     canvas.group("The book", 460)
     book.save(drawn, prompts[0], book=name)
     _takes(book, prompts, settings)

@@ -1,4 +1,4 @@
-"""The main paths, as short runs of the miniature on a device. The tests and `run.py gpu` both run them.
+"""Covers the main paths with short runs of the miniature on a device. The tests and `run.py gpu` both run them.
 
 They go through the nodes alone, and need remembering to be on, as it is in a server.
 """
@@ -125,7 +125,7 @@ def _pick(story: Story, pages: str) -> Story:
 
 
 def cast_with_a_lora(model: Any) -> Any:
-    """Pip, who has a LoRA on all of the model's attention projections, and Bo, who has none."""
+    """Returns a cast of Pip, who has a LoRA on all of the model's attention projections, and Bo, who has none."""
     return _pip(hooks=comfy.hooks.create_hook_lora(lora_for(model), 1.0, 0.0), cast=cast_of(Bo="robot"))
 
 
@@ -181,7 +181,7 @@ def pick_pages(rig: Rig) -> Tensor:
 
 @_scenario()
 def remembered_pages(rig: Rig) -> Tensor:
-    model, calls = rig.model({**SHARING, "SharedAttention": {"anchors": 1}}), []
+    model, calls = rig.model(), []
     first = rig.draw(model, rig.story())
     with model.model.diffusion_model.register_forward_hook(lambda *_: calls.append(True)):
         again = rig.draw(model, rig.story())

@@ -118,14 +118,14 @@ def _note(direction: Direction, blocks: bool, size: int = 0) -> None:
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
-    """A CPU tensor over the same memory."""
+    """Returns a CPU tensor over the same memory."""
     storage: Any = tensor.untyped_storage()
     empty = torch.empty(0, dtype=tensor.dtype)
     return empty.set_(storage.memory, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _on_device(tensor: Tensor, into: Tensor | None = None) -> Tensor:
-    """A device tensor over the same memory, which its storage keeps alive."""
+    """Returns a device tensor over the same memory, which its storage keeps alive."""
     if STATE.mps and tensor.dtype in (torch.float64, torch.complex128):
         raise TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64.")
     memory = tensor.untyped_storage()
@@ -219,7 +219,7 @@ class _AnyGenerator(type):
 
 
 class _Generator(metaclass=_AnyGenerator):
-    """A Python backend cannot make generators, so the device's are the CPU's, marked."""
+    """Makes a CPU generator and marks it as the device's, because a Python backend cannot make generators."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
         generator = _bindings.Generator()
@@ -249,7 +249,7 @@ def _install() -> torch.library.Library:
 
 @cache
 def use_in_host() -> torch.device:
-    """From now on the host takes it for a card that runs fp16. Models load on it, and are offloaded to the CPU."""
+    """Makes the host treat this device as a card that runs fp16. Models load on it, and are offloaded to the CPU."""
     _install()
     host, device = comfy.model_management, torch.device(NAME, 0)
 

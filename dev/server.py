@@ -1,4 +1,4 @@
-"""Starting a real ComfyUI server, with its own empty folders, on this machine only."""
+"""Starts a real ComfyUI server, with its own empty folders, on this machine only."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def running_server(
     flags: Sequence[str] = (),
     second_device: bool = False,
 ) -> Iterator[Server]:
-    """Has Samecast and the miniature installed. `models` is a folder of checkpoints, LoRAs and ControlNets.
+    """Runs a server with Samecast and the miniature. `models` is a folder of checkpoints, LoRAs and ControlNets.
 
     With `second_device` it runs its models on the stand-in for a card.
     """

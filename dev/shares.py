@@ -1,4 +1,4 @@
-"""Handing a book's pages to several servers, and a lost share to another."""
+"""Shares a book's pages among several servers, and hands a lost share to another server."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .exported import Exported
 
 Share = tuple[int, ...]
 
-# The most pages that one stop can cost. A server remembers the anchors from one share to the next.
+# The most pages that one stop can cost. A server remembers the portraits from one share to the next.
 _LARGEST_SHARE = 8
 # Somebody who clears a server's queue this often wants it for something else.
 _MOST_LOSSES = 2

@@ -1,4 +1,4 @@
-"""The command-line options that put the user's own story into a shipped workflow."""
+"""Defines the command-line options that put the user's own story into a shipped workflow."""
 
 from __future__ import annotations
 

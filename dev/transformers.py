@@ -1,4 +1,4 @@
-"""The transformer families in the host's own classes, narrowed, with random weights and their real tokenizers."""
+"""Builds narrow transformer models from the host's own classes, with random weights and their real tokenizers."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ _TOKENIZERS = {
 
 
 class _Encoder(torch.nn.Module):
-    """A fixed random vector for each token of the last tokenizer, so that prompts are as long as the real ones."""
+    """Gives each token of the last tokenizer a fixed random vector, so that prompts are as long as the real ones."""
 
     def __init__(self, dtype: torch.dtype = torch.float32, masks: bool = False, **_: Any) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The editor's workflow files: reading and changing them, and turning them into API prompts as the editor does."""
+"""Reads and changes the editor's workflow files, and turns them into API prompts as the editor does."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _EDITOR_ONLY = ("MarkdownNote", "Note")
 
 
 def input_specs(definition: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Each input's type and options, in the editor's order."""
+    """Returns each input's type and options, in the editor's order."""
     specs = {}
     for section in ("required", "optional"):
         for name in definition["input_order"].get(section, ()):
@@ -32,7 +32,7 @@ def input_specs(definition: dict[str, Any]) -> dict[str, tuple[str, dict[str, An
 
 
 def widget_defaults(definition: dict[str, Any]) -> dict[str, Any]:
-    """Each widget's default in `widgets_values` order, with the widgets that the editor adds to seeds and uploads."""
+    """Returns each widget's default in `widgets_values` order, including the editor's seed and upload widgets."""
     widgets = {}
     for name, (kind, options) in input_specs(definition).items():
         if kind in _WIDGET_TYPES and not options.get("forceInput"):
@@ -61,7 +61,7 @@ class Workflow:
         return found
 
     def values(self, node: Node) -> dict[str, Any]:
-        """The node's widget values. A widget that was added after the file was saved has its default."""
+        """Returns the node's widget values. A widget that was added after the file was saved has its default."""
         defaults = widget_defaults(self.definitions[node["type"]])
         return defaults | dict(zip(defaults, node.get("widgets_values", ()), strict=False))
 
@@ -103,7 +103,7 @@ class Workflow:
         return new
 
     def only(self, *titles: str) -> None:
-        """Of the nodes that save or show pictures, these run and the others are muted."""
+        """Turns on the output nodes with these titles, and mutes the other output nodes."""
         for node in self.document["nodes"]:
             if self.definitions.get(node["type"], {}).get("output_node"):
                 node["mode"] = 0 if node.get("title") in titles else MUTED

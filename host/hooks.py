@@ -7,18 +7,16 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import comfy.hooks
-import psutil
 from comfy_extras.nodes_hooks import SetClipHooks
 
 from ..core.errors import SamecastError
 from ..core.story.cast import Cast
-from .key import KEY
 
 
 def hooks_in(group: Any, name: str, cast: Cast) -> tuple[Hashable, ...]:
     """What a Character takes from its `hooks` input."""
     hooks = tuple(group.hooks if group else ())
-    if any(type(own) is not comfy.hooks.WeightHook for own in hooks):
+    if any(type(hook) is not comfy.hooks.WeightHook for hook in hooks):
         raise SamecastError(f"Character {name}: hooks takes only LoRAs, so connect Create Hook LoRA to it.")
     for other in cast:
         if any(a == b and a.hook_keyframe is not b.hook_keyframe for a, b in itertools.product(hooks, other.hooks)):
@@ -30,42 +28,25 @@ def hooks_in(group: Any, name: str, cast: Cast) -> tuple[Hashable, ...]:
 
 
 def group_of(hooks: Iterable[Any]) -> Any:
-    """None if there are none."""
+    """The hooks as the host's group, or None if there are none."""
     group = comfy.hooks.HookGroup()
     for hook in hooks:
         group.add(hook)
     return group or None
 
 
-def hooks_for(values: dict[str, Any], of_the_cast: Collection[Hashable], own: Iterable[Hashable]) -> tuple[Any, ...]:
-    """A prompt's hooks for one picture, which has its `own` in place of the whole cast's."""
+def hooks_for(values: dict[str, Any], of_the_cast: Collection[Hashable], wanted: Iterable[Hashable]) -> tuple[Any, ...]:
+    """A prompt's hooks for one picture, which has those `wanted` in place of the whole cast's."""
     hooks = values["hooks"].hooks if values.get("hooks") else ()
-    others = (hook for hook in hooks if hook not in of_the_cast and not isinstance(hook, Guard))
-    return tuple(dict.fromkeys([*others, *own]))
+    others = (hook for hook in hooks if hook not in of_the_cast)
+    return tuple(dict.fromkeys([*others, *wanted]))
 
 
 def hooked_clip(clip: Any, hooks: Collection[Any]) -> Any:
-    """With these beside any that it has. A schedule would give some pages more prompts than others."""
+    """The CLIP with these hooks beside its own. A schedule would give some pages more prompts than others."""
     if not hooks:
         return clip
     group = group_of(hooks).clone()
     group.set_keyframes_on_hooks(None)
     group = group.clone_and_combine(clip.patcher.forced_hooks)
     return SetClipHooks().apply_hooks(clip, clip.use_clip_schedule, False, group)[0]
-
-
-def limit_cached_weights(model: Any, sets: int) -> None:
-    """The host keeps a copy of the weights for each set of hooks, and puts the mode back after sampling."""
-    if sets * model.model_size() > psutil.virtual_memory().available / 2:
-        model.hook_mode = comfy.hooks.EnumHookMode.MinVram
-
-
-class Guard(comfy.hooks.TransformerOptionsHook):
-    """On its own the host would give every page all the characters' LoRAs."""
-
-    def should_register(self, model: Any, model_options: dict[str, Any], *_: Any) -> bool:
-        if KEY not in model_options:
-            raise SamecastError(
-                "Character: a LoRA for one character needs Shared Attention Patch, so put that before the sampler."
-            )
-        return False

@@ -2,98 +2,130 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import comfy.model_management
 import comfy.utils
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.book.book import Book, Portrait, Prompt
+from ..core.book.book import Book, Prompt
 from ..core.errors import SamecastError
+from ..core.layout import CHUNK
 from ..core.output.result import PIXELS
 from ..core.story.story import Mistake, Story, refuse
-from .hooks import Guard, group_of, hooked_clip, hooks_for
+from .hooks import group_of, hooked_clip, hooks_for
 from .tokens import Locator
 
 Conditioning = list[list[Any]]
+# One prompt as the host's sampler holds it.
+Cond = dict[str, Any]
 
-BOOK = "samecast_book"
-# These belong to a page's layout, so a reference or a crop goes without them.
+BOOK, GUARD = "samecast_book", "samecast_guard"
+# These belong to a page's layout, so a portrait or a crop goes without them.
 OF_A_PAGE = ("area", "mask", "control", "gligen", "default")
+# Prompts are repeated to one length while that takes at most twice their tokens, or this many: about 130 MB on SDXL.
+_FEW_TOKENS = 2**14
+_NEEDS_THE_PATCH = "needs Shared Attention Patch, so put that before the sampler."
+
+
+class _Guard(NamedTuple):
+    """Stops a sampler that has no Samecast patch, and so would misread the story. Our own takes it out."""
+
+    message: str
+
+    def process_cond(self, **_: Any) -> NoReturn:
+        raise SamecastError(self.message)
 
 
 def encode_story(
     clip: Any, story: Story, mistakes: Sequence[Mistake] = (), size: tuple[int, int] = (0, 0)
 ) -> Conditioning:
-    """One row a page. Shorter prompts are brought to a common length.
+    """A row for each page, then those of the portraits, and then the rest of any prompt that is longer than a row.
 
     The `mistakes` that reading found are refused here, together with those that only the tokenizer can find.
     """
     if clip is None:
         raise SamecastError("Story Prompts: this checkpoint has no text encoder, so connect a CLIP loader to clip.")
     locator = Locator(clip)
-    located = [(page, locator.prompt(page.wording, page.tags.negative)) for page in story.pages]
-    refuse([*mistakes, *(Mistake(own, page.number, page.line) for page, own in located if isinstance(own, str))])
-    prompts = tuple(own for _, own in located if isinstance(own, Prompt))
-    hooks = [story.hooks_of(page.names) for page in story.pages]
-    encodings = _encoded(clip, [page.prompt for page in story.pages], hooks)
+    prompts = _located(locator, story, mistakes)
+    texts = [*(page.prompt for page in story.pages), *(wording.text for wording in story.portraits.values())]
+    names = [*(page.names for page in story.pages), *([look.name] for look in story.portraits)]
+    hooks = list(map(story.hooks_of, names))
+    encodings = _encoded(clip, texts, hooks)
+    lengths = [encoding[0][0].shape[1] for encoding in encodings]
     if not locator.in_chunks:
-        prompts = tuple(Prompt(own[0][0].shape[1], ()) for own in encodings)
-    elif any(encoding[0][0].shape[1] != prompt.length for encoding, prompt in zip(encodings, prompts, strict=True)):
+        prompts = [Prompt(length, ()) for length in lengths]
+    elif lengths != [prompt.length for prompt in prompts]:
         raise SamecastError("Story Prompts: a node has changed how this CLIP counts its words, so remove that node.")
-    extras: dict[int | None, dict[str, Any]] = {index: _extras(own[0][1]) for index, own in enumerate(encodings)}
-
-    portraits = {}
-    for character in story.cast:
-        if character.reference is not None:
-            wording = story.portrait(character)
-            if isinstance(prompt := locator.prompt(wording), str):
-                raise SamecastError(f"Story Prompts: {character.name}'s description {prompt}")
-            portraits[character.name] = Portrait(prompt, _encoded(clip, [wording.text], [character.hooks])[0])
-    unwanted = {index: page.tags.negative for index, page in enumerate(story.pages) if page.tags.negative}
-    negatives = {index: clip.encode_from_tokens(clip.tokenize(text)) for index, text in unwanted.items()}
-
-    lengths = [prompt.length for prompt in prompts]
     length = math.lcm(*lengths) if locator.in_chunks else max(lengths)
+    if length * len(lengths) > max(2 * sum(lengths), _FEW_TOKENS):
+        length = CHUNK
+
+    unwanted = {index: page.tags.negative for index, page in enumerate(story.pages) if page.tags.negative}
     for_all = hooks_for(encodings[0][0][1], (), ())
-    added = tuple(
-        own for own in story.hooks_of({name for page in story.pages for name in page.names}) if own not in for_all
-    )
     book = Book(
         story,
-        prompts,
+        tuple(prompts),
         length,
-        portraits,
-        (*range(story.count),),
+        tuple(range(story.count)),
         size=size,
-        negatives=negatives,
-        extras=extras,
-        hooks=added,
+        negatives={index: clip.encode_from_tokens(clip.tokenize(text)) for index, text in unwanted.items()},
+        extras={index: _extras(encoding[0][1]) for index, encoding in enumerate(encodings)},
+        hooks=tuple(hook for hook in story.hooks_of({*itertools.chain(*names)}) if hook not in for_all),
     )
-    conditioning = []
+    shared: Cond = {BOOK: book}
+    if book.hooks:
+        shared["hooks"] = group_of([*for_all, *book.hooks])
+    if book.hooks and len(set(hooks[: story.count])) > 1:
+        shared["model_conds"] = {GUARD: _Guard(f"Character: a LoRA for one character {_NEEDS_THE_PATCH}")}
+    elif length < max(lengths[: story.count]):
+        shared["model_conds"] = {GUARD: _Guard(f"Story Prompts: a book of very unequal lines {_NEEDS_THE_PATCH}")}
     # A scheduled CLIP gives several entries for each page.
-    for entries in zip(*encodings, strict=True):
-        values = {name: own for name, own in entries[0][1].items() if name not in extras[0]} | {BOOK: book}
-        if added:
-            values["hooks"] = group_of([*for_all, *added, *[Guard()] * (len(set(hooks)) > 1)])
-        if values.get("pooled_output") is not None:
-            values["pooled_output"] = torch.cat([entry[1]["pooled_output"] for entry in entries])
-        conditioning.append([torch.cat([_lengthened(row, length, locator.in_chunks) for row, _ in entries]), values])
-    return conditioning
+    return [_stored(entries, book, shared, locator.in_chunks) for entries in zip(*encodings, strict=True)]
 
 
-def _extras(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: own for name, own in values.items() if isinstance(own, Tensor) and name != "pooled_output"}
+def _located(locator: Locator, story: Story, mistakes: Sequence[Mistake]) -> list[Prompt]:
+    pages = [(page, locator.prompt(page.wording, page.tags.negative)) for page in story.pages]
+    refuse([*mistakes, *(Mistake(found, page.number, page.line) for page, found in pages if isinstance(found, str))])
+    prompts = [found for _, found in pages if isinstance(found, Prompt)]
+    for look, wording in story.portraits.items():
+        if isinstance(found := locator.prompt(wording), str):
+            raise SamecastError(f"Story Prompts: {look.name}'s description {found}")
+        # Its own words frame it, and name nobody else.
+        prompts.append(replace(found, others=()))
+    return prompts
 
 
-def _lengthened(row: Tensor, length: int, repeated: bool) -> Tensor:
-    """Repeating leaves a UNet's attention unchanged. For other models a run cuts the zeros off again."""
-    return row.repeat(1, length // row.shape[1], 1) if repeated else F.pad(row, (0, 0, 0, length - row.shape[1]))
+def _stored(encodings: Sequence[list[Any]], book: Book, shared: Cond, repeated: bool) -> list[Any]:
+    """Repeating a prompt leaves a UNet's attention unchanged. For other models a run cuts the zeros off again."""
+    first, values = encodings[0]
+    rows, values = first.new_zeros(book.row_count, book.row_length, first.shape[2]), without(values, *book.extras[0])
+    owners = [0] * book.row_count
+    for index, (prompt, _) in enumerate(encodings):
+        for row, piece in zip(book.rows[index], prompt[0].split(book.row_length), strict=True):
+            piece = piece.repeat(book.row_length // len(piece), 1) if repeated else piece
+            rows[row, : len(piece)], owners[row] = piece, index
+    if values.get("pooled_output") is not None:
+        values["pooled_output"] = torch.cat([encodings[index][1]["pooled_output"] for index in owners])
+    return [rows, values | shared]
+
+
+def _extras(values: Cond) -> Cond:
+    return {name: value for name, value in values.items() if isinstance(value, Tensor) and name != "pooled_output"}
+
+
+def without(values: Cond, *names: str) -> Cond:
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def is_regional(values: Cond) -> bool:
+    """Whether a prompt is for one part of the page, and so says nothing of the rest."""
+    return "area" in values or "mask" in values
 
 
 def empty_latent(count: int, width: int, height: int) -> Tensor:
@@ -101,19 +133,19 @@ def empty_latent(count: int, width: int, height: int) -> Tensor:
 
 
 def _encoded(clip: Any, texts: Sequence[str], hooks: Sequence[tuple[Hashable, ...]]) -> list[Conditioning]:
-    """Each under its own hooks. The weights are swapped once for each set."""
+    """Encodes each text under its own hooks. The weights are swapped once for each set."""
     encodings, progress = {}, comfy.utils.ProgressBar(len(texts))
     for wanted in dict.fromkeys(hooks):
-        own = hooked_clip(clip, wanted)
-        for index in (index for index, its in enumerate(hooks) if its == wanted):
+        encoder = hooked_clip(clip, wanted)
+        for index in (index for index, needed in enumerate(hooks) if needed == wanted):
             comfy.model_management.throw_exception_if_processing_interrupted()
-            encodings[index] = own.encode_from_tokens_scheduled(own.tokenize(texts[index]))
+            encodings[index] = encoder.encode_from_tokens_scheduled(encoder.tokenize(texts[index]))
             progress.update(1)
     return [encodings[index] for index in range(len(texts))]
 
 
-def book_in(entries: Iterable[dict[str, Any]]) -> Book | None:
-    return next((entry[BOOK] for entry in entries if BOOK in entry), None)
+def book_in(conds: Iterable[Cond]) -> Book | None:
+    return next((cond[BOOK] for cond in conds if BOOK in cond), None)
 
 
 def book_of(conditioning: Conditioning | None) -> Book | None:
@@ -127,7 +159,7 @@ def show_pages(conditioning: Conditioning, **changes: Any) -> Conditioning:
     for tensor, values in conditioning:
         if (old := values.get(BOOK)) is not None:
             new = changed.setdefault(old, replace(old, **changes))
-            rows = [old.rows[page] for page in new.rows]
+            rows = [*(old.rows[index][0] for index in new.rows), *range(len(new.rows), new.row_count)]
             tensor, values = tensor if rows == sorted(rows) else tensor[rows], {**values, BOOK: new}
             if values.get("pooled_output") is not None:
                 values["pooled_output"] = values["pooled_output"][rows]
@@ -136,19 +168,17 @@ def show_pages(conditioning: Conditioning, **changes: Any) -> Conditioning:
 
 
 def plain_prompt(conditioning: Conditioning, book: Book, page: int) -> Conditioning:
-    """One page's rows, as any node takes them."""
+    """One page's prompt, as any node takes it."""
     plain = []
     for tensor, values in conditioning:
         story = values.get(BOOK)
-        row = (story or book).rows[page] % len(tensor)
-        length = story.prompts[page].length if story and tensor.shape[1] == story.stored_length else None
-        own = {key: value for key, value in values.items() if key not in (BOOK, "hooks", *OF_A_PAGE)}
-        own |= story.extras.get(page, {}) if story else {}
+        row = (story or book).rows[page][0]
+        kept = without(values, BOOK, "hooks", *OF_A_PAGE, *["model_conds"] * bool(story))
+        kept |= story.extras.get(page, {}) if story else {}
         if hooks := hooks_for(values, book.hooks, book.story.hooks_of(book.story.pages[page].names)):
-            own["hooks"] = group_of(hooks)
-        if (pooled := own.get("pooled_output")) is not None:
-            own["pooled_output"] = pooled[row % len(pooled)][None]
-        # A prompt for one part of the page says nothing of the rest.
-        if story or not ("area" in values or "mask" in values):
-            plain.append([tensor[row, :length][None], own])
+            kept["hooks"] = group_of(hooks)
+        if (pooled := kept.get("pooled_output")) is not None:
+            kept["pooled_output"] = pooled[row % len(pooled)][None]
+        if story or not is_regional(values):
+            plain.append([story.prompt_in(tensor, page) if story else tensor[row % len(tensor)][None], kept])
     return plain

@@ -15,7 +15,6 @@ from ..core.errors import SamecastError
 # Each seam, and the module whose source must name it. What we import fails loudly, and needs no row.
 SEAMS = {
     "OUTER_SAMPLE": comfy.samplers,
-    "SAMPLER_SAMPLE": comfy.samplers,
     "PREDICT_NOISE": comfy.samplers,
     "CALC_COND_BATCH": comfy.samplers,
     "uuids": comfy.samplers,

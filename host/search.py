@@ -45,13 +45,13 @@ def search_schedule(model: Any, budget: float, trials: int, **inputs: Any) -> li
     progress = comfy.utils.ProgressBar(1000 * (trials + 1))
     runs = itertools.count()
 
-    def draw(own: Any) -> Tensor:
+    def draw(patched_model: Any) -> Tensor:
         before = 1000 * next(runs)
 
         def advance(step: int, _: Tensor, __: Tensor, steps: int) -> None:
             progress.update_absolute(before + 1000 * (step + 1) // steps)
 
-        samples = sample(own, callback=advance, **inputs).latents.float()
+        samples = sample(patched_model, callback=advance, **inputs).latents.float()
         if not samples.isfinite().all():
             raise SamecastError(f"{_NODE}: the pictures turned to NaN or infinity, so lower cfg or use bf16 or fp32.")
         return samples

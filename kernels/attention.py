@@ -24,11 +24,11 @@ Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 _UNSEEN = -1e4
 # Lengths are padded to a multiple of these shares of a row's tokens.
 _QUERY_STEP, _KEY_STEP = 1 / 3, 1 / 2
-# The most keys gathered at once, for each of the batch's own. Only many anchors or all-to-all sharing come near it.
+# The most keys gathered at once, for each of the batch's own. Only many sources or all-to-all sharing come near it.
 _MOST_GATHERED = 8
 
 
-class Route(NamedTuple):
+class QueryGroup(NamedTuple):
     """Some of the batch's queries, the keys that they see, and how far that replaces their plain attention."""
 
     queries: Indices
@@ -36,10 +36,10 @@ class Route(NamedTuple):
     strength: float
 
 
-class Routes(NamedTuple):
-    """Routes padded to one shape."""
+class PackedGroups(NamedTuple):
+    """Query groups padded to one shape."""
 
-    # (routes, length) each, and (routes, 1, length).
+    # (groups, length) each, and (groups, 1, length).
     queries: Tensor
     keys: Tensor
     bias: Tensor
@@ -48,31 +48,31 @@ class Routes(NamedTuple):
     targets: Tensor
     strengths: Tensor
 
-    def through(self, slots: Tensor, kept: int) -> Routes:
-        """The same routes for rows pruned to `kept` queries. `slots`, (rows, tokens), says which stands for a token."""
+    def through(self, slots: Tensor, kept: int) -> PackedGroups:
+        """The same groups for rows pruned to `kept` queries. `slots`, (rows, tokens), says which stands for a token."""
         flat = (slots + kept * torch.arange(len(slots), device=slots.device)[:, None]).flatten()
         return self._replace(queries=flat[self.queries], targets=flat[self.targets])
 
 
-def pack(routes: Sequence[Route], queries_a_row: int, keys_a_row: int) -> Routes:
-    queries, real = _padded([route.queries for route in routes], queries_a_row * _QUERY_STEP)
-    keys, seen = _padded([route.keys for route in routes], keys_a_row * _KEY_STEP)
+def pack(groups: Sequence[QueryGroup], queries_a_row: int, keys_a_row: int) -> PackedGroups:
+    queries, real = _padded([group.queries for group in groups], queries_a_row * _QUERY_STEP)
+    keys, seen = _padded([group.keys for group in groups], keys_a_row * _KEY_STEP)
     bias = np.where(seen, 0, _UNSEEN).astype(np.float32)[:, None]
-    strengths = np.array([route.strength for route in routes], np.float32).repeat(real.sum(1))[:, None]
-    return Routes(*map(torch.from_numpy, (queries, keys, bias, np.flatnonzero(real), queries[real], strengths)))
+    strengths = np.array([group.strength for group in groups], np.float32).repeat(real.sum(1))[:, None]
+    return PackedGroups(*map(torch.from_numpy, (queries, keys, bias, np.flatnonzero(real), queries[real], strengths)))
 
 
 def _padded(lists: list[Indices], step: float) -> tuple[Indices, NDArray[np.bool_]]:
     """A list is padded with its own entries, so that a NaN on one page cannot reach another."""
-    lengths = np.array([len(own) for own in lists])
+    lengths = np.array([len(indices) for indices in lists])
     length = math.ceil(math.ceil(lengths.max() / step) * step)
-    return np.stack([np.resize(own, length) for own in lists]), np.arange(length) < lengths[:, None]
+    return np.stack([np.resize(indices, length) for indices in lists]), np.arange(length) < lengths[:, None]
 
 
-def routed_(out: Tensor, attend: Attend, q: Tensor, k: Tensor, v: Tensor, routes: Routes) -> None:
-    """Moves `out` towards what each route's queries get from its keys. All four are (tokens, width)."""
-    at_once = max(_MOST_GATHERED * len(k) // routes.keys.shape[1], 1)
-    parts = zip(*(own.split(at_once) for own in (routes.queries, routes.keys, routes.bias)), strict=True)
+def routed_(out: Tensor, attend: Attend, q: Tensor, k: Tensor, v: Tensor, groups: PackedGroups) -> None:
+    """Moves `out` towards what each group's queries get from its keys. All four are (tokens, width)."""
+    at_once = max(_MOST_GATHERED * len(k) // groups.keys.shape[1], 1)
+    parts = zip(*(part.split(at_once) for part in (groups.queries, groups.keys, groups.bias)), strict=True)
     answers = [attend(q[queries], k[keys], v[keys], bias) for queries, keys, bias in parts]
-    shared = (torch.cat(answers) if len(answers) > 1 else answers[0]).flatten(0, 1)[routes.real]
-    out[routes.targets] = torch.lerp(out[routes.targets], shared, routes.strengths)
+    shared = (torch.cat(answers) if len(answers) > 1 else answers[0]).flatten(0, 1)[groups.real]
+    out[groups.targets] = torch.lerp(out[groups.targets], shared, groups.strengths)

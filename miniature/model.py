@@ -132,9 +132,12 @@ class TextEncoder(torch.nn.Module):
         table = torch.randn(VOCABULARY, CONTEXT, generator=torch.Generator().manual_seed(0))
         loudness = torch.full((VOCABULARY, 1), 0.2)
         words = " ".join([*KINDS, *GROUNDS, "two", "and", *([*POSES, *OUTFITS] if posed else [])])
-        loudness[comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer(words)["input_ids"]] = 1
+        tokenizer = comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer
+        loudness[tokenizer(words)["input_ids"]] = 1
         loudness[0] = 0
         self.table = torch.nn.Parameter(table * loudness, requires_grad=False)
+        # It has never seen a prompt without a ground, so a portrait's `simple background` is read as its plainest one.
+        self._simple, self._snow = tokenizer("simple snow")["input_ids"][1:3]
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         """There are no layers to choose between."""
@@ -144,7 +147,8 @@ class TextEncoder(torch.nn.Module):
 
     def encode_token_weights(self, tokens: dict[str, list[list[Any]]]) -> tuple[torch.Tensor, torch.Tensor]:
         slots = [slot for chunk in tokens["g"] for slot in chunk]
-        vectors = self.table[[slot[0] for slot in slots]].cpu() * torch.tensor([[slot[1]] for slot in slots])
+        words = [self._snow if slot[0] == self._simple else slot[0] for slot in slots]
+        vectors = self.table[words].cpu() * torch.tensor([[slot[1]] for slot in slots])
         return vectors[None], torch.zeros(1, POOLED)
 
 

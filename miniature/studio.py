@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..core.story.cast import Cast
+from ..host.prompts import BOOK
 from ..nodes import NODES
 from ..nodes.parts import each
 from .model import PLAIN, Miniature, load_clip, load_model
@@ -28,6 +29,8 @@ class Drawing:
     latents: torch.Tensor
     masks: torch.Tensor
     report: str
+    # The portraits, if there are any.
+    looks: torch.Tensor | None
 
 
 def miniature(which: Miniature = PLAIN) -> tuple[Any, Any]:
@@ -49,7 +52,7 @@ def run_node(node_id: str, /, **inputs: Any) -> tuple[Any, ...]:
     outputs = node_outputs(node_id, **inputs)
     results = []
     for slot, output in enumerate(_node(node_id).define_schema().outputs):
-        values = [value for own in outputs for value in (own[slot] if output.is_output_list else [own[slot]])]
+        values = [value for run in outputs for value in (run[slot] if output.is_output_list else [run[slot]])]
         results.append(values[0] if len(values) == 1 else Several(values))
     return tuple(results)
 
@@ -57,10 +60,12 @@ def run_node(node_id: str, /, **inputs: Any) -> tuple[Any, ...]:
 def node_outputs(node_id: str, /, **inputs: Any) -> list[Any]:
     """One for each time that the host would run it."""
     schema = (node := _node(node_id)).define_schema()
-    inputs = {own.id: own.default for own in schema.inputs if getattr(own, "default", None) is not None} | inputs
-    lists = {name: own if isinstance(own, Several) else [own] for name, own in inputs.items()}
+    inputs = {
+        given.id: given.default for given in schema.inputs if getattr(given, "default", None) is not None
+    } | inputs
+    lists = {name: value if isinstance(value, Several) else [value] for name, value in inputs.items()}
     with torch.inference_mode():
-        return [node.execute(**own) for own in ([lists] if schema.is_input_list else each(lists))]
+        return [node.execute(**run) for run in ([lists] if schema.is_input_list else each(lists))]
 
 
 def _node(node_id: str) -> Any:
@@ -82,7 +87,8 @@ def write(cast: Cast, lines: Sequence[str], clip: Any = None, side: int = SIDE) 
 
 def as_ordinary(positive: Any) -> Any:
     """A story's prompts as one ordinary batch."""
-    return [[prompts, {"pooled_output": values["pooled_output"]}] for prompts, values in positive]
+    count = len(positive[0][1][BOOK].shown)
+    return [[prompts[:count], {"pooled_output": values["pooled_output"][:count]}] for prompts, values in positive]
 
 
 def encode(text: str, clip: Any = None) -> Any:
@@ -99,13 +105,15 @@ def patch(patches: Patches, model: Any = None, clip: Any = None) -> Any:
 
 
 def draw_parts(model: Any, positive: Any, latent: Any, **inputs: Any) -> list[Drawing]:
-    """Of a story of mixed sizes."""
-    return [draw(model, *own, **inputs) for own in zip(positive, latent, strict=True)]
+    """Draws each part of a story of mixed sizes."""
+    return [draw(model, *part, **inputs) for part in zip(positive, latent, strict=True)]
 
 
 def draw(model: Any, positive: Any, latent: Any, **inputs: Any) -> Drawing:
     """Through Adaptive CFG Sampler, with the paper's cut unless `cutoff_percent` is given."""
     inputs = {**SAMPLING, "cutoff_percent": 0.5, **inputs}
     inputs["negative"] = inputs.get("negative") or encode("")
-    drawn, masks, report = run_node("AdaptiveCFGSampler", model=model, positive=positive, latent_image=latent, **inputs)
-    return Drawing(drawn["samples"], masks, report)
+    drawn, masks, report, looks = run_node(
+        "AdaptiveCFGSampler", model=model, positive=positive, latent_image=latent, **inputs
+    )
+    return Drawing(drawn["samples"], masks, report, looks["samples"] if isinstance(looks, dict) else None)

@@ -25,9 +25,9 @@ def randomise(module: torch.nn.Module, seed: int = 0) -> None:
             weight.data.view(-1).copy_(scaled.repeat(-(-weight.numel() // len(scaled)))[: weight.numel()])
 
 
-def random_controlnet() -> Any:
-    """A CONTROL_NET that fits the miniature."""
-    unet = {key: value for key, value in copy.deepcopy(MINIATURE_UNET).items() if key != "out_channels"}
+def random_controlnet(config: dict[str, Any] = MINIATURE_UNET) -> Any:
+    """A CONTROL_NET that fits the miniature, or the UNet with this config."""
+    unet = {key: value for key, value in copy.deepcopy(config).items() if key != "out_channels"}
     network = comfy.cldm.cldm.ControlNet(
         **unet, hint_channels=3, num_head_channels=32, operations=comfy.ops.manual_cast
     )

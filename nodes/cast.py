@@ -7,11 +7,17 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..core import limits
 from ..core.story.cast import Cast, add_character, add_place
 from ..host.hooks import hooks_in
 from .inputs import CATEGORY, as_mask_batch
 
 CastType = io.Custom("SAMECAST_CAST")
+
+
+def _take_input() -> io.Input:
+    tooltip = "Each number gives another portrait, and so another look on all of its pages."
+    return io.Int.Input("take", default=0, min=0, max=limits.TAKE, optional=True, tooltip=tooltip)
 
 
 class CharacterNode(io.ComfyNode):
@@ -60,6 +66,7 @@ class CharacterNode(io.ComfyNode):
                 io.Hooks.Input(
                     "hooks", optional=True, tooltip="From Create Hook LoRA. It acts on this character's pages only."
                 ),
+                _take_input(),
             ],
             outputs=[CastType.Output(display_name="cast", tooltip="For Story Prompts, or the next Character.")],
         )
@@ -77,10 +84,11 @@ class CharacterNode(io.ComfyNode):
         pronouns: str = "",
         outfit: str = "",
         hooks: Any = None,
+        take: int = 0,
     ) -> io.NodeOutput:
         picture = None if reference is None else reference["samples"]
         cast, mask = cast or (), as_mask_batch(reference_mask)
-        others = (aliases, pronouns, outfit, hooks_in(hooks, name, cast))
+        others = (aliases, pronouns, outfit, hooks_in(hooks, name, cast), take)
         return io.NodeOutput(add_character(cast, name, description, subject, picture, mask, *others))
 
 
@@ -106,6 +114,7 @@ class PlaceNode(io.ComfyNode):
                     optional=True,
                     tooltip="A picture of the empty place, through VAE Encode, which locks the look.",
                 ),
+                _take_input(),
             ],
             outputs=[
                 CastType.Output(display_name="cast", tooltip="For Story Prompts, or the next Character or Place.")
@@ -114,7 +123,7 @@ class PlaceNode(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, name: str, description: str, cast: Cast = (), reference: dict[str, Any] | None = None
+        cls, name: str, description: str, cast: Cast = (), reference: dict[str, Any] | None = None, take: int = 0
     ) -> io.NodeOutput:
         picture = None if reference is None else reference["samples"]
-        return io.NodeOutput(add_place(cast or (), name, description, picture))
+        return io.NodeOutput(add_place(cast or (), name, description, picture, take))

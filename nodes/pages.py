@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -142,7 +143,8 @@ class LoadPages(_BookNode):
                 )
             images[row] = to_tensor(picture.resize((width, height), Image.Resampling.LANCZOS))[0]
         latents = wanted.latents if vae is None else SavedLatents(folder, wanted.story, vae)
-        return io.NodeOutput(images, show_pages(positive, latents=latents))
+        # A retouch takes its looks from the folder, whatever has been drawn since ComfyUI started.
+        return io.NodeOutput(images, show_pages(positive, latents=latents, passes=deque()))
 
 
 class PagePrompts(io.ComfyNode):

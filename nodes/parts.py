@@ -22,7 +22,7 @@ Lists = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Gathered:
-    """It has a picture, and perhaps a mask, for each page that its book shows."""
+    """A story put together again. It has a picture, and perhaps a mask, for each page that its book shows."""
 
     book: Book
     images: Sequence[Tensor]
@@ -32,16 +32,16 @@ class Gathered:
 
 
 def each(lists: Lists) -> list[Inputs]:
-    """As the host runs a node that takes no lists."""
+    """The inputs of each run, as the host runs a node that takes no lists."""
     count = max(map(len, lists.values())) if all(lists.values()) else 0
-    return [{name: own[min(at, len(own) - 1)] for name, own in lists.items()} for at in range(count)]
+    return [{name: values[min(at, len(values) - 1)] for name, values in lists.items()} for at in range(count)]
 
 
 def stories(lists: Lists) -> Iterator[list[Inputs]]:
     """Each story's parts."""
     parts: list[Inputs] = []
     for inputs in each(lists):
-        if parts and not all(_goes_with(book_of(inputs["positive"]), book_of(own["positive"])) for own in parts):
+        if parts and not all(_goes_with(book_of(inputs["positive"]), book_of(part["positive"])) for part in parts):
             yield parts
             parts = []
         parts.append(inputs)
@@ -50,21 +50,21 @@ def stories(lists: Lists) -> Iterator[list[Inputs]]:
 
 def gathered(lists: Lists, node: str) -> Iterator[Gathered]:
     for parts in stories({**lists, "images": _by_part(lists["images"], lists["positive"])}):
-        books = [story_in(own["positive"], node, own["images"]) for own in parts]
+        books = [story_in(part["positive"], node, part["images"]) for part in parts]
         images, masks = dict[int, Tensor](), dict[int, Tensor]()
-        for book, own in zip(books, parts, strict=True):
-            images.update(zip(book.shown, own["images"], strict=True))
-            if (given := masks_for(own.get("masks"), len(book.shown), node)) is not None:
+        for book, part in zip(books, parts, strict=True):
+            images.update(zip(book.shown, part["images"], strict=True))
+            if (given := masks_for(part.get("masks"), len(book.shown), node)) is not None:
                 masks.update(zip(book.shown, itertools.cycle(given)))
         shown = tuple(sorted(images) if len(parts) > 1 else images)
-        settings = {name: own for name, own in parts[0].items() if name not in ("images", "positive", "masks")}
+        settings = {name: value for name, value in parts[0].items() if name not in ("images", "positive", "masks")}
         in_order = [masks[page] for page in shown] if masks else None
         yield Gathered(replace(books[0], shown=shown), [images[page] for page in shown], in_order, settings)
 
 
 def _by_part(batches: Sequence[Tensor], positives: Sequence[Any]) -> Sequence[Any]:
     """After Page Prompts the pages come one by one."""
-    counts = [len(book.shown) if (book := book_of(own)) else 0 for own in positives]
+    counts = [len(book.shown) if (book := book_of(positive)) else 0 for positive in positives]
     if len(batches) <= len(counts) or sum(counts) != sum(map(len, batches)):
         return batches
     images = itertools.chain(*batches)

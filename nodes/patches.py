@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..core.sharing.settings import MOST_ANCHORS, MOST_AT_ONCE, Masking, Sharing
 from ..host.families.known import check_route
+from ..host.features.masks import SubjectMasks
 from ..host.features.placing import Placing
 from ..host.features.references import References
 from ..host.features.sharing import SharedAttention
-from ..host.features.watching import Watching
 from ..host.sampling.patch import patched
 from .inputs import CATEGORY, as_mask_batch, model_input, model_output, share_input
 
@@ -24,10 +24,10 @@ class SharedAttentionNode(io.ComfyNode):
             node_id="SamecastSharedAttention",
             display_name="Shared Attention Patch",
             category=CATEGORY,
-            description="Lets each page look at its characters on their anchor pages or references.",
+            description="Lets each page look at its characters in their portraits, anchor pages or references.",
             inputs=[
                 model_input(),
-                share_input("strength", Sharing.strength, "How far pages follow their anchors. 0 turns sharing off."),
+                share_input("strength", Sharing.strength, "How far pages follow their looks. 0 turns sharing off."),
                 share_input(
                     "likeness_guidance",
                     Sharing.likeness_guidance,
@@ -38,7 +38,7 @@ class SharedAttentionNode(io.ComfyNode):
                     default=Sharing.anchors,
                     min=1,
                     max=MOST_ANCHORS,
-                    tooltip="How many pages set each character's look.",
+                    tooltip="How many views set each look: portraits, or pages that are tagged [anchor].",
                 ),
                 io.Boolean.Input(
                     "all_to_all",
@@ -82,8 +82,7 @@ class SubjectMask(io.ComfyNode):
                 share_input(
                     "dropout",
                     Masking.dropout,
-                    "The share of an anchor's character that is hidden at each step. The paper uses 0.5. It costs "
-                    "likeness.",
+                    "The share of a look that is hidden at each step. The paper uses 0.5. It costs likeness.",
                     most=0.95,
                 ),
                 io.Mask.Input(
@@ -97,4 +96,4 @@ class SubjectMask(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, dropout: float, masks: Tensor | None = None) -> io.NodeOutput:
-        return io.NodeOutput(patched(model, "Subject Mask", {Watching: Masking(dropout, as_mask_batch(masks))}))
+        return io.NodeOutput(patched(model, "Subject Mask", {SubjectMasks: Masking(dropout, as_mask_batch(masks))}))

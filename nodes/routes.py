@@ -45,17 +45,17 @@ class _Draft(BaseModel):
 
     def read(self) -> tuple[Story, list[Mistake]]:
         cast: Cast = ()
-        for own in self.cast:
-            if own.is_place:
-                cast = add_place(cast, own.name, own.description)
+        for member in self.cast:
+            if member.is_place:
+                cast = add_place(cast, member.name, member.description)
             else:
-                cast = add_character(cast, **own.model_dump(exclude={"is_place", "has_reference"}))
+                cast = add_character(cast, **member.model_dump(exclude={"is_place", "has_reference"}))
         return read_story(cast, self.style, self.pages)
 
 
 def _outline(draft: _Draft) -> dict[str, Any]:
     story, mistakes = draft.read()
-    referenced = [own.name for own, typed in zip(story.cast, draft.cast, strict=True) if typed.has_reference]
+    referenced = [member.name for member, typed in zip(story.cast, draft.cast, strict=True) if typed.has_reference]
     return {"pages": outline(_with_letter_doubts(story), mistakes, draft.anchors, referenced)}
 
 
@@ -63,7 +63,7 @@ def _with_letter_doubts(story: Story) -> Story:
     """Without typst, the nodes that need it say so."""
     missing: set[str] = set()
     with contextlib.suppress(SamecastError):
-        missing = typesetter_for("", "").missing(own for page in story.pages for own in (page.text, *page.lettering))
+        missing = typesetter_for("", "").missing(text for page in story.pages for text in (page.text, *page.lettering))
     pages = []
     for page in story.pages:
         # A line's own text is printed where it has no caption.

@@ -15,7 +15,7 @@ from ..core.story.cast import Cast
 from ..core.story.ranges import parse_pages
 from ..core.story.story import Mistake, read_story
 from ..core.story.tags import size_complaints
-from ..host.prompts import Conditioning, empty_latent, encode_story, show_pages
+from ..host.prompts import Conditioning, empty_latent, encode_story, show_pages, without
 from .cast import CastType
 from .inputs import CATEGORY, story_in
 from .parts import Inputs, stories
@@ -64,11 +64,11 @@ class StoryPrompts(io.ComfyNode):
         positive = encode_story(clip, story, mistakes, (width, height))
         book = story_in(positive, "Story Prompts")
         parts = book.by_size(book.shown)
-        latents = (empty_latent(len(own), *book.size_of(own[0])) for own in parts)
+        latents = (empty_latent(len(part), *book.size_of(part[0])) for part in parts)
         return io.NodeOutput(
-            [show_pages(positive, shown=own) for own in parts],
+            [show_pages(positive, shown=part) for part in parts],
             # The sampler fits an empty latent to the model's own channels and scale.
-            [{"samples": own, "downscale_ratio_spacial": PIXELS} for own in latents],
+            [{"samples": latent, "downscale_ratio_spacial": PIXELS} for latent in latents],
             "\n".join(page.prompt for page in story.pages[: story.count]),
         )
 
@@ -97,7 +97,9 @@ class PickPages(io.ComfyNode):
             ],
             outputs=[
                 io.Conditioning.Output(
-                    display_name="positive", is_output_list=True, tooltip="The picked pages, with their anchors hidden."
+                    display_name="positive",
+                    is_output_list=True,
+                    tooltip="The picked pages, which keep the book's looks.",
                 ),
                 io.Latent.Output(display_name="latent", is_output_list=True, tooltip="The picked pages' latents."),
             ],
@@ -106,15 +108,15 @@ class PickPages(io.ComfyNode):
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
-        picked = [own for parts in stories(lists) for own in _picked(parts, parts[0]["pages"], parts[0]["variation"])]
+        picked = [part for parts in stories(lists) for part in _picked(parts, parts[0]["pages"], parts[0]["variation"])]
         return io.NodeOutput([positive for positive, _ in picked], [latent for _, latent in picked])
 
 
 def _picked(parts: list[Inputs], pages: str, variation: int) -> Iterator[tuple[Conditioning, dict[str, Any]]]:
-    """For each part that has any of the pages."""
+    """The positive and the latent of each part that has any of the pages."""
     check_range("Pick Pages", "variation", variation, 0, limits.TAKE)
-    books, given = [story_in(own["positive"], "Pick Pages") for own in parts], dict[int, Any]()
-    for book, samples in ((book, own["latent"]["samples"]) for book, own in zip(books, parts, strict=True)):
+    books, given = [story_in(part["positive"], "Pick Pages") for part in parts], dict[int, Any]()
+    for book, samples in ((book, part["latent"]["samples"]) for book, part in zip(books, parts, strict=True)):
         if len(samples) != len(book.shown):
             raise SamecastError(
                 f"Pick Pages: positive holds {len(book.shown)} pages but the latent holds {len(samples)}, so connect "
@@ -126,16 +128,16 @@ def _picked(parts: list[Inputs], pages: str, variation: int) -> Iterator[tuple[C
         raise SamecastError(
             f"Pick Pages: an earlier Pick Pages left out page {gone[0] + 1}, so pick from the whole story."
         )
-    pictures = {page: own for page, own in given.items() if own.any()}
+    pictures = {page: latent for page, latent in given.items() if latent.any()}
     latents = ChainMap[int, Any](pictures, books[0].latents or {})  # type: ignore[arg-type]
-    for book, own in zip(books, parts, strict=True):
+    for book, part in zip(books, parts, strict=True):
         if shown := tuple(page for page in wanted if page in book.shown):
-            positive = show_pages(own["positive"], shown=shown, variation=variation, latents=latents)
-            yield positive, _rows_of(own["latent"], [book.shown.index(page) for page in shown])
+            positive = show_pages(part["positive"], shown=shown, variation=variation, latents=latents)
+            yield positive, _rows_of(part["latent"], [book.shown.index(page) for page in shown])
 
 
 def _rows_of(latent: dict[str, Any], rows: list[int]) -> dict[str, Any]:
-    picked = {key: own for key, own in latent.items() if key != "batch_index"} | {"samples": latent["samples"][rows]}
+    picked = without(latent, "batch_index") | {"samples": latent["samples"][rows]}
     if "noise_mask" in latent:
         # With fewer dimensions than the latent, the host would take the pages' masks for frames.
         masks = latent["noise_mask"].reshape(-1, *[1] * (latent["samples"].ndim - 3), *latent["noise_mask"].shape[-2:])

@@ -1,5 +1,6 @@
 import os
 import runpy
+from functools import cache
 from pathlib import Path
 
 import hypothesis
@@ -23,11 +24,25 @@ def fits_kept_apart_from_the_users(tmp_path_factory):
 @pytest.fixture
 def memory(monkeypatch):
     """Without this, nothing is remembered."""
-    from samecast.host.remembering.recall import SHELF
+    from samecast.host.caching import caches
 
-    monkeypatch.setattr(SHELF, "budget", 2**30)
-    yield SHELF
-    SHELF.forget()
+    monkeypatch.setattr(caches.DRAWINGS, "budget", 2**30)
+    yield caches.DRAWINGS
+    caches.forget()
+
+
+@cache
+def shallow_model():
+    from samecast.dev.random_models import random_model
+    from samecast.miniature.model import load_clip
+
+    return random_model("shallow"), load_clip()
+
+
+@pytest.fixture
+def shallow(monkeypatch):
+    """Puts a far quicker model with random weights in the miniature's place, for tests of what equals what."""
+    monkeypatch.setattr("samecast.miniature.studio._loaded", lambda _: shallow_model())
 
 
 @pytest.fixture(autouse=True)
@@ -46,4 +61,4 @@ def no_dead_models():
     import comfy.model_management
 
     loaded = comfy.model_management.current_loaded_models
-    loaded[:] = [own for own in loaded if not own.is_dead()]
+    loaded[:] = [model for model in loaded if not model.is_dead()]

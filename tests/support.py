@@ -9,9 +9,15 @@ import nodes
 import pytest
 import torch
 
+from samecast.core.book.book import Book, Prompt
+from samecast.core.book.making import Job
 from samecast.core.errors import SamecastError
+from samecast.core.sharing.plan import plan_run
+from samecast.core.sharing.routing import routing_for
+from samecast.core.sharing.settings import Masking, Sharing
+from samecast.core.story.story import parse_story
+from samecast.host.caching.caches import DRAWINGS
 from samecast.host.prompts import book_of
-from samecast.host.remembering.recall import SHELF
 from samecast.miniature import pictures
 from samecast.miniature.latents import to_latent
 from samecast.miniature.studio import SAMPLING, SHARING, cast_of, encode, miniature, run_node, write
@@ -39,6 +45,29 @@ def story(pages=3, side=SMALL, cast=None):
     return write(cast or cast_of(Pip="cat"), LINES[:pages] if isinstance(pages, int) else pages, side=side)
 
 
+def plan_of(cast, text, anchors=1, masks=True, **job):
+    """The plan for a whole story, and its book, with no model."""
+    told = parse_story(cast, "", text)
+    prompts = (Prompt(77, ()),) * (len(told.pages) + len(told.portraits))
+    book, masking = Book(told, prompts, 77, tuple(range(told.count)), size=(64, 64)), Masking() if masks else None
+    width, height = book.size_of(0)
+    job = Job(**{"count": told.count, "size": (height // 8, width // 8), "seed": 0, **job})
+    return plan_run(book, job, routing_for(Sharing(anchors=anchors), masking, 5.0), masking), book
+
+
+def drawn_from(plan, book, picture):
+    """All in a plan that shapes a picture, with no name and no place in the book."""
+    prompts = [
+        *(page.prompt for page in book.story.pages),
+        *(wording.text for wording in book.story.portraits.values()),
+    ]
+    reads = [
+        (picture.subjects.index(trait.name), trait.bare, [drawn_from(plan, book, source) for source in sources])
+        for trait, sources in plan.reads[picture].items()
+    ]
+    return prompts[picture.index], picture.seed, picture.size, picture.zones, reads
+
+
 def with_inputs(patches, node, **inputs):
     return {**patches, node: {**patches.get(node, {}), **inputs}}
 
@@ -63,8 +92,8 @@ def each_page_alone(positive, latent, model=None, sample=ksampler, seed=0, **inp
     """What the stock nodes give for each page's prompt at that page's seed."""
     drawn = []
     for index, page in enumerate(book_of(positive).story.pages):
-        own = {key: value[index : index + 1] for key, value in latent.items() if torch.is_tensor(value)}
-        drawn.append(sample(model or miniature()[0], encode(page.prompt), own, seed=page.seed(seed), **inputs))
+        row = {key: value[index : index + 1] for key, value in latent.items() if torch.is_tensor(value)}
+        drawn.append(sample(model or miniature()[0], encode(page.prompt), row, seed=page.seed(seed), **inputs))
     return torch.cat(drawn)
 
 
@@ -117,11 +146,11 @@ def rows_run(each=lambda ran: None):
 @contextlib.contextmanager
 def forgetting():
     """Runs inside neither use the memory nor add to it."""
-    budget, SHELF.budget = SHELF.budget, 0
+    budget, DRAWINGS.budget = DRAWINGS.budget, 0
     try:
         yield
     finally:
-        SHELF.budget = budget
+        DRAWINGS.budget = budget
 
 
 def rows(calls):

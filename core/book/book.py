@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..story.story import Story
+from .passes import MOST_PASSES, Pass
 
 
 @dataclass(frozen=True)
@@ -33,51 +37,54 @@ class Prompt:
     others: tuple[tuple[int, ...], ...] = ()
 
 
-@dataclass(frozen=True)
-class Portrait:
-    """A character's description alone, encoded for its references."""
-
-    prompt: Prompt
-    conditioning: Any
-
-
 @dataclass(frozen=True, eq=False)
 class Book:
     story: Story
+    # One for each of the story's lines, then one for each of its portraits. A picture's index points in here.
     prompts: tuple[Prompt, ...]
-    # The length that all prompts are stored at, by repetition or with zeros.
-    stored_length: int
-    portraits: Mapping[str, Portrait]
+    # The tokens in a row of the conditioning. A shorter prompt is filled out, and a longer one takes more rows.
+    row_length: int
     # Indices of the pages that the user's latent holds.
     shown: tuple[int, ...]
     variation: int = 0
-    # Finished pictures by page index, from Pick Pages or Load Pages, for anchors that are needed but not shown.
+    # The pages' pictures by index, from Pick Pages or Load Pages, for a pass that starts from pictures.
     latents: Mapping[int, Tensor] | None = None
     # Width and height in pixels, of pages with no [size].
     size: tuple[int, int] = (0, 0)
-    # Each [negative], encoded, by page index.
+    # Each [negative], encoded, by index.
     negatives: Mapping[int, Tensor] = field(default_factory=dict)
-    # By page index: what else a text encoder gives for one prompt, such as its attention mask.
-    extras: Mapping[int | None, Mapping[str, Any]] = field(default_factory=dict)
+    # By index: what else a text encoder gives for one prompt, such as its attention mask.
+    extras: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     # The characters' hooks. The conditioning holds them all, so that the host gets them ready.
     hooks: tuple[Hashable, ...] = ()
-    # Anchors that were drawn beforehand, for pages of another size to read.
-    beforehand: Mapping[int, Tensor] = field(default_factory=dict)
-    # Whether the shown pages are such anchors. The user sees none of them, and gave nothing for them.
-    hidden: bool = False
+    # The latest samplings of this story. All its parts and picks share the one list.
+    passes: deque[Pass] = field(default_factory=lambda: deque(maxlen=MOST_PASSES))
 
     def take_of(self, page: int) -> int:
-        return 0 if self.hidden else self.variation or self.story.pages[page].tags.take
+        return self.variation or self.story.pages[page].tags.take
 
     def size_of(self, page: int) -> tuple[int, int]:
         return self.story.pages[page].tags.size or self.size
 
     def by_size(self, pages: Iterable[int]) -> list[tuple[int, ...]]:
-        """A latent holds pictures of one size, so a story goes through the graph as one **part** for each."""
+        """A latent holds pictures of one size, so a story goes through the graph as one part for each."""
         return self.story.by_size(pages, self.size)
 
     @cached_property
-    def rows(self) -> dict[int, int]:
-        """Each page's row in the conditioning. Shown pages come first, as that is what the host pairs with latents."""
+    def rows(self) -> dict[int, list[int]]:
+        """Each prompt's rows in the conditioning. Shown pages come first, as the host pairs those with the latents."""
         order = dict.fromkeys([*self.shown, *range(len(self.prompts))])
-        return {page: row for row, page in enumerate(order)}
+        rows, further = {index: [row] for row, index in enumerate(order)}, itertools.count(len(order))
+        for index, prompt in enumerate(self.prompts):
+            rows[index] += itertools.islice(further, (prompt.length - 1) // self.row_length)
+        return rows
+
+    @cached_property
+    def row_count(self) -> int:
+        return sum(map(len, self.rows.values()))
+
+    def prompt_in(self, stored: Tensor, index: int) -> Tensor:
+        """One prompt at its own length, (1, tokens, width), with any tokens that another node added to each row."""
+        rows = stored[self.rows[index]]
+        words = rows[:, : self.row_length].flatten(0, 1)[: self.prompts[index].length]
+        return torch.cat([words, rows[0, self.row_length :]])[None]

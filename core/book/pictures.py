@@ -1,93 +1,100 @@
-"""What a run draws or looks at."""
+"""The pictures in a run. Each role is a type."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..seeds import derive_seed
-from .book import Book, Prompt
-from .zones import Zone, zones_of
+from ..layout import Size
+from ..story.looks import Look
+from .book import Prompt
+from .zones import Zone
 
 # The one character of an ordinary batch.
 ANYONE = "the subject"
 # Shares of a page's area. Noise drowns a small picture before it does a page, and a large one is slow.
 _FAR_SMALLER, _FAR_LARGER = 0.4, 1.5
+# In latent pixels.
+SMALLEST_SIDE = 8
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Picture:
-    """A page, or a view of a reference. The model runs one row of it for each prompt."""
-
     label: str
+    # Which of the book's prompts it has or, in an ordinary batch, which row.
+    index: int
+    # Which of the pictures with that prompt it is.
+    view: int = 0
     seed: int
+    # Height and width, in latent pixels.
+    size: Size
     names: tuple[str, ...]
     zones: tuple[Zone | None, ...]
-    prompt: Prompt | None = None
-    # The index in the story or batch. A reference has none.
-    page: int | None = None
-    # The row in the user's latent. A hidden anchor has none.
-    row: int | None = None
-    # A latent that is noised to each level instead of being sampled.
-    finished: Tensor | None = None
-    take: int = 0
-    # The user's: one for all of `names`, or one each.
-    masks: Tensor | None = None
-    # Its row in what the user gives for each page, such as hints. A pinned look whose page was cut has none.
-    slot: int | None = None
     place: str | None = None
+    prompt: Prompt | None = None
     hooks: tuple[Hashable, ...] = ()
     # What it adds to the negative prompt, encoded.
     negative: Tensor | None = None
+    # The user's: one for all of `names`, or one each.
+    masks: Tensor | None = None
+    # Its row in what the user gives for each page, such as hints, if it stands for a page.
+    slot: int | None = None
+    # How often it may be drawn, if a drawing is flawed.
+    attempts: int = 1
 
     @property
     def subjects(self) -> tuple[str, ...]:
-        """All that has a look on it."""
+        """Its characters and its place."""
         return (*self.names, self.place) if self.place else self.names
 
-    def area_against(self, height: int, width: int) -> float:
-        return 1.0 if self.finished is None else self.finished.shape[-2:].numel() / (height * width)
 
-    def scale_for(self, height: int, width: int) -> float:
-        """What brings a finished picture to the area of pages this size, if it is far from that. Otherwise 1."""
-        area = self.area_against(height, width)
-        return 1.0 if _FAR_SMALLER <= area <= _FAR_LARGER else float(area**-0.5)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Page(Picture):
+    """A picture that the user gets, in this row of the latent. Others may read it too."""
 
-
-def pages_of(book: Book | None, count: int, seed: int) -> list[Picture]:
-    """Every page of the story or, without one, of an ordinary batch of `count`."""
-    if not book:
-        return [
-            Picture(f"Page {n + 1}", derive_seed(seed, n), (ANYONE,), (None,), page=n, slot=n) for n in range(count)
-        ]
-    story = book.story
-    return [
-        Picture(
-            *(page.label, page.seed(seed), page.names, zones_of(story, page), prompt, index),
-            slot=slot,
-            place=page.place,
-            hooks=story.hooks_of(page.names),
-            negative=book.negatives.get(index),
-        )
-        for index, (page, prompt, slot) in enumerate(zip(story.pages, book.prompts, story.slots, strict=True))
-    ]
+    row: int
+    take: int = 0
 
 
-def references_of(book: Book) -> dict[str, list[Picture]]:
-    return {name: list(_views(book, name)) for name in book.portraits}
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source(Picture):
+    """A picture that is drawn only for others to read."""
+
+    # Where an earlier pass left it, if this one goes on from there.
+    start: Tensor | None = None
 
 
-def _views(book: Book, name: str) -> Iterator[Picture]:
-    character = book.story.character(name)
-    masks, names = character.reference_mask, () if character.is_place else (name,)
-    for view, latent in enumerate(() if character.reference is None else character.reference.split(1)):
-        label, seed = f"{name}'s reference {view + 1}", derive_seed("reference", name.casefold(), view)
-        yield Picture(
-            *(label, seed, names, (None,) * len(names), book.portraits[name].prompt),
-            finished=latent,
-            masks=None if masks is None else masks[view % len(masks)][None],
-            place=name if character.is_place else None,
-            hooks=book.story.hooks_of(names),
-        )
+class Anchor(Source):
+    """A `[look]` line, or a tagged page that was not asked for as it is."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Portrait(Source):
+    """One view of a character or a place alone."""
+
+    look: Look
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Finished(Picture):
+    """A picture that comes ready drawn, such as a saved page in a retouch."""
+
+    latent: Tensor
+
+
+class FinishedPortrait(Finished):
+    """A portrait that an earlier pass drew."""
+
+
+class Reference(Finished):
+    """One view of the user's own picture of a character or a place."""
+
+
+def size_near(size: Size, page: Size) -> Size:
+    """`size`, scaled to the page's area if it is far from that."""
+    area = math.prod(size) / math.prod(page)
+    scale = 1.0 if _FAR_SMALLER <= area <= _FAR_LARGER else area**-0.5
+    return max(round(size[0] * scale), SMALLEST_SIDE), max(round(size[1] * scale), SMALLEST_SIDE)

@@ -22,12 +22,12 @@ class Role:
     branch: str
     index: int
     window: Window | None
-    # Whether it is the one prompt of its branch under which sources lend their characters.
-    lends: bool
+    # Whether it is its branch's main prompt for the whole page, which masks and scores are read from.
+    main: bool
     # Whether it is the story's positive, so that the characters' token positions apply.
     story: bool = field(compare=False)
-    # If another node has added to the story's prompts: their stored length, and their length now.
-    lengthened: tuple[int, int] | None = field(compare=False)
+    # The tokens that another node has added to the end of the story's prompts.
+    added: int = field(default=0, compare=False)
 
 
 class Row(NamedTuple):
@@ -36,12 +36,6 @@ class Row(NamedTuple):
 
     def over_keys(self, values: Tensor, keys: int) -> Tensor:
         """Lays (..., prompt tokens) over a layer's keys. A prompt is repeated to match longer ones in its call."""
-        if self.role.lengthened and self.picture.page is not None:
-            stored, whole = self.role.lengthened
-            values = F.pad(_filled(values, stored), (0, whole - stored))
-        return _filled(values, keys)
-
-
-def _filled(values: Tensor, length: int) -> Tensor:
-    copies, rest = divmod(length, values.shape[-1])
-    return values if (copies, rest) == (1, 0) else F.pad(values.tile(copies), (0, rest))
+        values = F.pad(values, (0, self.role.added)) if self.role.added else values
+        copies, rest = divmod(keys, values.shape[-1])
+        return values if (copies, rest) == (1, 0) else F.pad(values.tile(copies), (0, rest))

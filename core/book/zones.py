@@ -17,7 +17,7 @@ Positions = Mapping[str, Position]
 
 
 class Zone(NamedTuple):
-    """In shares of the page."""
+    """A box, in shares of the page."""
 
     left: float = 0
     right: float = 1
@@ -38,17 +38,17 @@ def free_positions(names: Sequence[str], taken: Positions) -> dict[str, Position
     found: dict[str, Position] = {}
     wanting = [name for name in names if not taken.get(name, Position()).across]
     for done, name in enumerate(wanting):
-        own = taken.get(name, Position())
-        used = {other.across for other in {**taken, **found}.values() if other.is_level_with(own)} - {""}
-        rest = sum(taken.get(other, Position()).is_level_with(own) for other in wanting[done:])
+        position = taken.get(name, Position())
+        used = {other.across for other in {**taken, **found}.values() if other.is_level_with(position)} - {""}
+        rest = sum(taken.get(other, Position()).is_level_with(position) for other in wanting[done:])
         rows = [[side for side in row if side not in used] for row in _ROWS if used <= {*row}]
         if free := next((row for row in rows if len(row) >= rest), rows[-1]):
-            found[name] = own._replace(across=free[0])
+            found[name] = position._replace(across=free[0])
     return found
 
 
 def automatic_positions(story: Story, page: Page) -> dict[str, Position]:
-    """Attention cannot tell two `man`s apart, nor part two who have one zone."""
+    """Sides for those who need one. Attention cannot tell two `man`s apart, nor part two who have one zone."""
     tagged, alike = page.tags.positions, defaultdict(list)
     for name in page.names:
         alike["kind", story.character(name).noun.casefold()].append(name)
@@ -56,29 +56,29 @@ def automatic_positions(story: Story, page: Page) -> dict[str, Position]:
             alike["depth", tagged[name].depth].append(name)
 
     def has_a_rival(name: str) -> bool:
-        rivals = {other for own in alike.values() if name in own for other in own} - {name}
+        rivals = {other for group in alike.values() if name in group for other in group} - {name}
         return any(tagged.get(other, Position()).is_level_with(tagged.get(name, Position())) for other in rivals)
 
     return free_positions(list(filter(has_a_rival, page.names)), tagged)
 
 
 def zones_of(story: Story, page: Page) -> tuple[Zone | None, ...]:
-    """One for each of the page's names."""
+    """The zone of each of the page's characters, or None where it may stand anywhere."""
     positions = page.tags.positions | automatic_positions(story, page)
     return tuple(_zone(positions[name], positions.values()) if name in positions else None for name in page.names)
 
 
-def _zone(own: Position, everybody: Collection[Position]) -> Zone:
-    others = [other for other in everybody if not other.is_level_with(own)]
-    stacked = any(other.across == own.across or not (other.across and own.across) for other in others)
-    heights = (_STACKED if stacked else _HEIGHTS)[own.depth]
-    if not own.across:
+def _zone(position: Position, everybody: Collection[Position]) -> Zone:
+    others = [other for other in everybody if not other.is_level_with(position)]
+    stacked = any(other.across == position.across or not (other.across and position.across) for other in others)
+    heights = (_STACKED if stacked else _HEIGHTS)[position.depth]
+    if not position.across:
         return Zone(0, 1, *heights)
-    sides = {other.across for other in everybody if other.is_level_with(own)} - {""}
+    sides = {other.across for other in everybody if other.is_level_with(position)} - {""}
     if sides <= {"left", "right"} or sides == {"centre"}:
-        return Zone(*_HALVES[own.across], *heights)
+        return Zone(*_HALVES[position.across], *heights)
     row = next(row for row in _ROWS if sides <= {*row})
-    return Zone(row.index(own.across) / len(row), (row.index(own.across) + 1) / len(row), *heights)
+    return Zone(row.index(position.across) / len(row), (row.index(position.across) + 1) / len(row), *heights)
 
 
 def inside_zones(zones: tuple[Zone | None, ...], grid: tuple[int, int]) -> NDArray[np.bool_]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ...kernels.otsu import otsu
@@ -26,7 +27,7 @@ class Figures:
     centres: Tensor
 
     def followed(self, maps: Tensor) -> Figures:
-        """Moved by k-means to where the figures now are."""
+        """The centres, moved by k-means to where the figures now are."""
         points, weights = _foreground(maps[self.rows])
         centres = self.centres
         for _ in range(_ROUNDS if len(points) else 0):
@@ -50,7 +51,7 @@ def part(maps: Tensor, rows: list[int]) -> Figures | None:
         return None
     # k-means starts from figures side by side, which is how they most often stand.
     across = points[points[:, 1].argsort(stable=True)]
-    found = Figures(rows, torch.stack([own.mean(0) for own in across.tensor_split(len(rows))])).followed(maps)
+    found = Figures(rows, torch.stack([share.mean(0) for share in across.tensor_split(len(rows))])).followed(maps)
     members = (torch.cdist(points, found.centres).argmin(1) == torch.arange(len(rows))[:, None]).float()
     attention = maps[rows][:, points[:, 0].long(), points[:, 1].long()]
     fits = (attention / attention.mean(1, keepdim=True)) @ members.T / members.sum(1).clamp_min(1)
@@ -59,17 +60,42 @@ def part(maps: Tensor, rows: list[int]) -> Figures | None:
 
 def count_peaks(maps: Tensor) -> int:
     """How many separate figures the maps show between them."""
-    from scipy import ndimage
-
     total = scaled(maps).sum(0).numpy()
     peaks = otsu(total)
     peaks[peaks] = otsu(total[peaks])
-    sizes = np.bincount(ndimage.label(peaks, [[1] * 3] * 3)[0][peaks], minlength=1)
+    return count_figures(peaks)
+
+
+def count_figures(mask: NDArray[np.bool_]) -> int:
+    """How many separate pieces of a mask are large enough to be figures."""
+    sizes = np.bincount(_pieces(mask)[mask], minlength=1)
     return int((sizes > _FIGURE_SHARE * sizes.max()).sum())
 
 
+def cores(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The mask without its rim, which parts figures that only touch."""
+    from scipy import ndimage
+
+    return np.asarray(ndimage.binary_erosion(mask))
+
+
+def largest_figure(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The part of the mask that is nearest to its largest core."""
+    from scipy import ndimage
+
+    pieces = _pieces(cores(mask))
+    nearest = pieces[tuple(ndimage.distance_transform_edt(pieces == 0, return_distances=False, return_indices=True))]
+    return np.asarray(mask & (nearest == np.bincount(pieces[pieces > 0]).argmax()))
+
+
+def _pieces(mask: NDArray[np.bool_]) -> NDArray[np.int32]:
+    from scipy import ndimage
+
+    return np.asarray(ndimage.label(mask, [[1] * 3] * 3)[0])
+
+
 def scaled(maps: Tensor) -> Tensor:
-    """Each to a peak of 1, since some words draw far more attention than others."""
+    """Scales each map to a peak of 1, since some words draw far more attention than others."""
     return maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)
 
 

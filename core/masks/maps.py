@@ -12,11 +12,11 @@ from ...kernels.maps import directions, like_backdrop, sharpened, subject_attent
 from ..book.pictures import Picture
 from ..book.rows import Row
 from ..layout import Layout
-from .regions import Grid, Sighting, resize
+from .regions import AttentionMaps, Grid, resize
 from .words import token_weights
 
 
-class Maps:
+class MapCollector:
     def __init__(self, layout: Layout, watched: Collection[Picture], refined: bool) -> None:
         self._layout = layout
         self._watched = watched
@@ -24,21 +24,21 @@ class Maps:
         # A node may shrink some layers' grids, so there is a sum for each.
         self._sums: dict[Grid, Tensor] = {}
         # The pictures, their token weights, and what was seen of them all.
-        self._found: tuple[list[Picture], list[Tensor], Sighting] | None = None
+        self._found: tuple[list[Picture], list[Tensor], AttentionMaps] | None = None
 
     def add(
         self, layer: tuple[str, int, int], rows: Sequence[Row], q: Tensor, k: Tensor, heads: int, grid: Grid
     ) -> None:
         """Takes one cross-attention layer's queries and keys."""
-        story = [index for index, row in enumerate(rows) if row.role.story and row.role.lends]
+        story = [index for index, row in enumerate(rows) if row.role.story and row.role.main]
         if not story:
             return
-        own = slice(story[0], story[-1] + 1)
+        span = slice(story[0], story[-1] + 1)
         if any(layer[:2] == stack.key for stack in self._layout.watched):
-            attention = word_attention(q[own], k[own], heads)
+            attention = word_attention(q[span], k[span], heads)
             self._sums[grid] = attention.add_(self._sums[grid]) if grid in self._sums else attention
         if layer == self._layout.last_block and self._sums:
-            self._sum_up(rows[own], q[own], grid, k.shape[1])
+            self._sum_up(rows[span], q[span], grid, k.shape[1])
 
     def _sum_up(self, rows: Sequence[Row], features: Tensor, grid: Grid, keys: int) -> None:
         weights = [
@@ -48,19 +48,21 @@ class Maps:
             for row in rows
         ]
         padded = pad_sequence(weights, batch_first=True).to(features.device)
-        total, *others = (subject_attention(own, padded).unflatten(2, size) for size, own in self._sums.items())
+        # The finest first, since Apple's devices cannot shrink by a ratio that is not whole.
+        sums = sorted(self._sums.items(), key=lambda item: item[0], reverse=True)
+        total, *others = (subject_attention(attention, padded).unflatten(2, size) for size, attention in sums)
         total = sum((resize(other, total.shape[2:]) for other in others), total)
         unit = directions(features)
         sharp, backdrop = total, like_backdrop(unit, grid)
         if self._refined:
             sharp = sharpened(resize(total, grid).flatten(2), unit, backdrop).unflatten(2, grid)
-        self._found = [row.picture for row in rows], weights, Sighting(sharp, total, backdrop.view(-1, 1, *grid))
+        self._found = [row.picture for row in rows], weights, AttentionMaps(sharp, total, backdrop.view(-1, 1, *grid))
         self._sums.clear()
 
-    def read(self) -> Iterator[tuple[Picture, Sighting]]:
-        """What was seen of each watched picture. This waits for the device, so it comes between calls."""
+    def read(self) -> Iterator[tuple[Picture, AttentionMaps]]:
+        """Each watched picture's maps. This waits for the device, so it comes between calls."""
         if self._found:
             pictures, weights, seen = self._found
-            for picture, rows, *own in zip(pictures, weights, *(part.cpu() for part in seen), strict=True):
+            for picture, rows, *parts in zip(pictures, weights, *(part.cpu() for part in seen), strict=True):
                 if len(rows):
-                    yield picture, Sighting(*(part[: len(rows)] for part in own))
+                    yield picture, AttentionMaps(*(part[: len(rows)] for part in parts))

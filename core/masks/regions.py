@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...kernels.otsu import otsu
-from ..book.pictures import Picture
+from ..book.pictures import Picture, Reference
 from ..book.rows import Window
 from ..book.zones import inside_zones
-from .figures import Figures, count_peaks, part, scaled
+from .figures import Figures, count_peaks, largest_figure, part, scaled
 
 Grid = tuple[int, int]
 # One for each token of a grid.
@@ -38,7 +38,7 @@ _HALF_LIFE = 0.06
 LABEL_STEP = 1 / 1024
 
 
-class Sighting(NamedTuple):
+class AttentionMaps(NamedTuple):
     """What one evaluation shows of a picture. Each is (rows, height, width)."""
 
     maps: Tensor
@@ -49,7 +49,7 @@ class Sighting(NamedTuple):
 
 
 def resize(maps: Tensor, grid: Sequence[int]) -> Tensor:
-    """(..., height, width) to another size."""
+    """Scales (..., height, width) maps to another grid."""
     if maps.shape[-2:] == tuple(grid):
         return maps.float()
     shrinks = grid[0] < maps.shape[-2] or grid[1] < maps.shape[-1]
@@ -76,13 +76,14 @@ class Regions:
     """One picture's running cross-attention maps and the masks cut from them. All of it stays on the CPU."""
 
     def __init__(self, picture: Picture) -> None:
-        self.picture = picture
-        self._count = len(picture.names)
+        # It outlives the picture in the cache, so it keeps no name and none of the picture's tensors.
+        self._count, self._zones, self._has_prompt = len(picture.names), picture.zones, picture.prompt is not None
+        self._is_reference = isinstance(picture, Reference)
         self._maps: Tensor | None = None
         # The early steps expect a character somewhere, so only the last ones show whether it was drawn.
         self._recent: Tensor | None = None
         self._dressed = [
-            row for row, own in enumerate(picture.prompt.characters if picture.prompt else ()) if own.outfit
+            row for row, tokens in enumerate(picture.prompt.characters if picture.prompt else ()) if tokens.outfit
         ]
         self._outfits: Tensor | None = None
         self._backdrop = torch.zeros(1, 1, 1)
@@ -92,27 +93,26 @@ class Regions:
         self._labels: dict[Grid, Labels | None] = {}
 
     @property
-    def size(self) -> int:
-        """About its bytes."""
+    def nbytes(self) -> int:
         tensors = (self._maps, self._outfits, self._recent, self._backdrop, self._drawn)
-        labels = sum(own.nbytes for own in self._labels.values() if own is not None)
-        return labels + sum(own.untyped_storage().nbytes() for own in tensors if own is not None)
+        labels = sum(labels.nbytes for labels in self._labels.values() if labels is not None)
+        return labels + sum(tensor.untyped_storage().nbytes() for tensor in tensors if tensor is not None)
 
     @property
     def needs_maps(self) -> bool:
-        if self.picture.prompt is None or not self.picture.names:
+        if not self._has_prompt or not self._count:
             return False
-        if self._drawn is None or self.picture.page is None:
+        if self._drawn is None or self._is_reference:
             return True
         return len(self._drawn) < self._count or not (self._drawn > 0.5).flatten(1).any(1).all()
 
     @property
     def parted(self) -> list[int]:
         """The rows that position, not attention, keeps apart from the others."""
-        placed = [row for row, zone in enumerate(self.picture.zones) if zone]
+        placed = [row for row, zone in enumerate(self._zones) if zone]
         return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
-    def observe(self, seen: Sighting, progress: float) -> None:
+    def observe(self, seen: AttentionMaps, progress: float) -> None:
         """Adds an evaluation from that share of the way through the steps."""
         self._labels.clear()
         maps, unsharpened, self._backdrop = seen
@@ -131,7 +131,7 @@ class Regions:
         room = count_peaks(maps[characters + rivals]) - self._count if rivals and self._drawn is None else 0
         kept = [row for row in self._bystanders if row in rivals]
         self._bystanders = kept or sorted(rivals, key=lambda row: -float(maps[row].max()))[: max(room, 0)]
-        free = [row for row in characters if not self.picture.zones[row]] + self._bystanders
+        free = [row for row in characters if not self._zones[row]] + self._bystanders
         rows = [row for row in free if alike[row, free].any()]
         if self._figures and self._figures.rows == rows:
             self._figures = self._figures.followed(maps)
@@ -140,7 +140,7 @@ class Regions:
 
     def settle_polarity(self) -> None:
         """Cut-outs and painted masks are opposites, so a reference's mask keeps the side where the subject is."""
-        if self._drawn is None or self._maps is None:
+        if not self._is_reference or self._drawn is None or self._maps is None:
             return
         self._labels.clear()
         grid = _grid_of(self._maps)
@@ -149,6 +149,12 @@ class Regions:
             self._drawn = 1 - self._drawn
         if (self._drawn > 0.5).all() or not (self._drawn > 0.5).any():
             self._drawn = None
+
+    def keep_one_figure(self) -> None:
+        """Narrows a lone character's mask to its largest figure, so that two unlike ones do not make one look."""
+        if (labels := self.labels(self.grid)) is not None:
+            self._drawn = torch.from_numpy(largest_figure(labels.reshape(self.grid) == 0))[None].float()
+            self._labels.clear()
 
     def labels(self, grid: Grid, window: Window | None = None) -> Labels | None:
         """Each token's label. None while it is too early to know."""
@@ -180,43 +186,45 @@ class Regions:
         if self._maps is None:
             return None
         covered = self._thresholded(self._maps, grid)
-        own = covered[: self._count]
+        characters = covered[: self._count]
         if drawn is not None and len(drawn) == self._count:
-            own[:] = np.where(drawn.any((1, 2), keepdims=True), drawn, own & ~drawn.any(0))
+            characters[:] = np.where(drawn.any((1, 2), keepdims=True), drawn, characters & ~drawn.any(0))
         elif drawn is not None:
-            own[:] = drawn & inside_zones(self.picture.zones, grid)
+            characters[:] = drawn & inside_zones(self._zones, grid)
         strengths = resize(scaled(self._maps), grid).numpy()
-        strengths[[row for row, zone in enumerate(self.picture.zones) if zone]] += 1
+        strengths[[row for row, zone in enumerate(self._zones) if zone]] += 1
         owners = np.where(covered, strengths, -1).argmax(0)
         if self._figures and (drawn is None or len(drawn) < self._count):
             by_position = self._figures.owners(_grid_of(self._maps), grid).numpy()
             owners = np.where(np.isin(owners, self._figures.rows), by_position, owners)
         return np.where(covered.any(0), owners, BACKGROUND).ravel()
 
-    def missing(self) -> list[str]:
-        """The characters whose mask found nobody."""
-        grid = (64, 64) if self._maps is None else _grid_of(self._maps)
-        labels = self.labels(grid)
-        if labels is None:
-            return []
-        return [name for row, name in enumerate(self.picture.names) if self._is_empty(row, labels, grid)]
+    @property
+    def grid(self) -> Grid:
+        """The grid of its attention maps, or a fine one if it has only the user's masks."""
+        return (64, 64) if self._maps is None else _grid_of(self._maps)
+
+    def missing(self) -> list[int]:
+        """The rows of the characters whose mask found nobody."""
+        labels = self.labels(self.grid)
+        return [] if labels is None else [row for row in range(self._count) if self._is_empty(row, labels, self.grid)]
 
     def _is_empty(self, row: int, labels: Labels, grid: Grid) -> bool:
         inside, outside = labels == row, labels == BACKGROUND
         if not inside.any() or self._drawn is not None or self._recent is None:
             return not inside.any()
-        attention, backdrop = (resize(own, grid).flatten() for own in (self._recent[row, None], self._backdrop))
+        attention, backdrop = (resize(maps, grid).flatten() for maps in (self._recent[row, None], self._backdrop))
         faint = attention[inside].mean() < _FOUND_CONTRAST * attention[outside].mean()
         return bool(faint and backdrop[inside].mean() > _BACKDROP_SHARE * backdrop[outside].mean())
 
-    def confused(self) -> list[str]:
-        """The characters that attention never told apart."""
-        names = [self.picture.names[row] for row in (self._figures.rows if self._figures else ()) if row < self._count]
-        return names if len(names) > 1 else []
+    def confused(self) -> list[int]:
+        """The rows of the characters that attention never told apart."""
+        rows = [row for row in (self._figures.rows if self._figures else ()) if row < self._count]
+        return rows if len(rows) > 1 else []
 
     def _thresholded(self, maps: Tensor, grid: Grid) -> Flags:
         covered = np.zeros((len(maps), *grid), bool)
-        covered[: self._count] = inside_zones(self.picture.zones, grid)
+        covered[: self._count] = inside_zones(self._zones, grid)
         covered[[row for row in self._bystanders if row < len(maps)]] = True
         for zone, attention in zip(covered, resize(maps, grid).numpy(), strict=True):
             zone[zone] = otsu(attention[zone])

@@ -31,7 +31,7 @@ def token_weights(prompt: Prompt, refined: bool) -> Tensor:
 
 
 def is_placed(picture: Picture, regions: Regions | None) -> bool:
-    return picture.finished is None and (any(picture.zones) or bool(regions and regions.parted))
+    return any(picture.zones) or bool(regions and regions.parted)
 
 
 def placing_bias(picture: Picture, regions: Regions | None, grid: Grid) -> Tensor:
@@ -46,6 +46,6 @@ def placing_bias(picture: Picture, regions: Regions | None, grid: Grid) -> Tenso
         for index in {*range(len(picture.names)), *regions.parted}:
             hidden[index] |= taken & (labels != index)
     bias = np.zeros((grid[0] * grid[1], prompt.length), np.float32)
-    for own, where in zip(words, hidden, strict=True):
-        bias[np.ix_(where, np.array(own, int))] = _HIDDEN
+    for positions, where in zip(words, hidden, strict=True):
+        bias[np.ix_(where, np.array(positions, int))] = _HIDDEN
     return torch.from_numpy(bias)

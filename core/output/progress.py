@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeGuard
 
 import einops
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..book.pictures import Picture
-from ..memory.shelf import Drawing
+from ..book.pictures import Page, Picture
+from ..cache import Drawing
 
 # The widest preview, in latent pixels.
 _PREVIEW_SIDE = 256
@@ -29,44 +29,47 @@ def contact_sheet(latents: Tensor) -> Tensor:
 
 
 class Progress:
-    """Shows the host one run over the user's pages, whatever the groups and hidden anchors."""
+    """Shows the host all of a run's batches as one sampling: the portraits as they form, and then the whole book."""
 
-    def __init__(self, callback: Callable[..., None] | None, like: Tensor) -> None:
+    def __init__(self, callback: Callable[..., None] | None, blank: Tensor) -> None:
+        """`blank` is an empty latent of all the pages, on the sampling device."""
         self._callback = callback
-        self._begun = self._groups = 0
-        self._steps = 1
-        self._rows: list[int] = []
-        self._denoised, self._latents = torch.zeros_like(like), torch.zeros_like(like)
+        self._denoised, self._latents = blank, blank.clone()
+        # How many batches are expected, and how many have begun.
+        self.batches = self._begun = 0
+        self._steps, self._shows_pages = 1, False
+        self._pictures: Sequence[Picture] = ()
+        # The running batch's last prediction.
+        self.prediction: Tensor | None = None
 
-    def show(self, drawings: Mapping[Picture, Drawing]) -> None:
-        for page, drawing in ((page, own) for page, own in drawings.items() if page.row is not None):
-            self._denoised[page.row], self._latents[page.row] = drawing.denoised[0], drawing.latent[0]
-
-    def expect(self, groups: int) -> None:
-        """So many more."""
-        self._groups = self._begun + groups
-
-    def begin(self, pictures: list[Picture]) -> list[int]:
+    def begin(self, pictures: Sequence[Picture]) -> None:
         self._begun += 1
-        self._rows = [picture.row for picture in pictures if picture.row is not None]
-        return self._rows
+        self._pictures, self.prediction = pictures, None
 
     def step(self, step: int, denoised: Tensor, x: Tensor, steps: int) -> None:
-        self._steps = steps
-        for whole, part in ((self._denoised, denoised), (self._latents, x)):
-            whole[self._rows] = part[: len(self._rows)].to(whole)
-        self._call((self._begun - 1) * steps + step)
+        self._steps, self.prediction = steps, denoised
+        rows = [(row, page.row) for row, page in enumerate(self._pictures) if self._has_room(page, denoised)]
+        for row, place in rows:
+            self._denoised[place], self._latents[place] = denoised[row], x[row]
+        self._shows_pages = bool(rows)
+        shown = (self._denoised, self._latents) if rows else (denoised, x)
+        self._call((self._begun - 1) * steps + step, *shown)
 
-    def denoised(self, page: Picture) -> Tensor:
-        return self._denoised[page.row][None].cpu().clone()
+    def show(self, drawings: Mapping[Picture, Drawing]) -> None:
+        """Puts finished pages in the preview. It writes in place, as some nodes keep the last one that they saw."""
+        for page, drawing in drawings.items():
+            if self._has_room(page, drawing.denoised):
+                self._denoised[page.row] = self._latents[page.row] = drawing.denoised[0].to(self._denoised)
 
-    def finish(self, drawings: Mapping[Picture, Drawing]) -> None:
-        """Some sampler nodes keep the last prediction that they were shown, which this puts right in place."""
-        self.show(drawings)
-        if not self._begun:
-            self._groups = 1
-            self._call(0)
+    def finish(self) -> None:
+        if not self._shows_pages:
+            self.batches = max(self._begun, 1)
+            self._call(self.batches * self._steps - 1, self._denoised, self._latents)
 
-    def _call(self, step: int) -> None:
+    def _has_room(self, picture: Picture, latent: Tensor) -> TypeGuard[Page]:
+        """Whether it is a page of the preview's size. SamplerLCMUpscale enlarges its latent as it goes."""
+        return isinstance(picture, Page) and latent.shape[1:] == self._denoised.shape[1:]
+
+    def _call(self, step: int, denoised: Tensor, x: Tensor) -> None:
         if self._callback:
-            self._callback(step, self._denoised, self._latents, self._groups * self._steps)
+            self._callback(step, denoised, x, self.batches * self._steps)

@@ -3,106 +3,120 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ..book.book import Book
-from ..book.pictures import Picture
+from ..book.pictures import FinishedPortrait, Page, Picture, Portrait, Reference
 from ..book.zones import Positions, automatic_positions, free_positions
-from ..sharing.lineup import Lineup
-from ..story.anchors import Candidate
+from ..cache import Flaw
+from ..story.looks import Look
 from ..story.ranges import page_list
 from ..story.text import listed
-from .result import Result
+from .result import Result, Work
 
 REDRAWN = "a character faded out, so the page was drawn a second time. Check that you like it."
+_FLAWS = {Flaw.CUT: "be cut by the frame", Flaw.SEVERAL: "show several figures", Flaw.MISSING: "show nobody"}
 
 
-def write_report(result: Result) -> str:
-    """What needs attention comes first, since a long book's seeds fill the box."""
-    book, lineup = result.book, result.lineup
-    if not lineup.pictures:
+def write_report(*results: Result) -> str:
+    """One report for the runs of a story's parts. What needs attention comes first, since seeds fill the box."""
+    pages = sorted((page for result in results for page in result.plan.pages), key=lambda page: page.index)
+    if not pages:
         return "Nothing was sampled, because denoise is 0."
     remarks: defaultdict[str, list[Picture]] = defaultdict(list)
-    for picture in sorted(lineup.pictures, key=lambda picture: picture.page or 0):
+    found = [(picture, result) for result in results for picture in result.plan.pictures]
+    for picture, result in sorted(found, key=lambda pair: pair[0].index):
         for remark in _remarks(result, picture):
             remarks[remark].append(picture)
-    lines = [_drawn_line(result)]
-    lines += [f"{_labels(pictures)}: {remark}" for remark, pictures in remarks.items()]
-    lines += result.notes
-    for look, said in _looks(result).items():
-        lines.append(f"{said} comes from {_anchors(book, lineup.anchors[look])}.")
-    for name in book.portraits if book else ():
-        if views := sum(picture.page is None and name in picture.subjects for picture in lineup.pictures):
-            lines.append(f"{name}'s look comes from {views} reference picture{'s' * (views > 1)}.")
-    return "\n".join([*lines, *(_page_line(picture, lineup) for picture in lineup.shown if book)])
+    looks = {look: sources for result in results for look, sources in result.plan.looks.items()}
+    anchors = {source.slot for sources in looks.values() for source in sources if _is_a_page(source)}
+    lines = [
+        _drawn_line(results, pages),
+        *(f"{_labels(pictures)}: {remark}" for remark, pictures in remarks.items()),
+        *dict.fromkeys(note for result in results for note in result.notes),
+        *(_look_line(look, sources) for look, sources in looks.items()),
+        *(_page_line(page, page.index in anchors) for page in pages if results[0].book),
+    ]
+    return "\n".join(lines)
 
 
-def _looks(result: Result) -> dict[str, str]:
-    """Those that have anchors and that the run used, in words."""
-    candidates, said = result.book.story.candidates if result.book else [], {}
-    for picture in (own for own in result.lineup.pictures if own.page is not None):
-        page = candidates[picture.page or 0] if candidates else Candidate(picture.names)
-        for name, look in page.looks.items():
-            said[look] = f"{name}'s look" + (f" wearing {page.outfits[name]}" if name in page.outfits else "")
-    return {look: said[look] for look in result.lineup.anchors if look in said}
-
-
-def _drawn_line(result: Result) -> str:
-    work, plain, kept = result.work, result.plain_work, len(result.remembered)
-    drawn = [picture.page or 0 for picture in result.lineup.shown if picture not in result.remembered]
+def _drawn_line(results: Sequence[Result], pages: Sequence[Page]) -> str:
+    # One part may draw another's page, as an anchor.
+    costs = {(picture.index, picture.seed): cost for result in results for picture, cost in result.drawn.items()}
+    drawn = [page for page in pages if (page.index, page.seed) in costs]
     if not drawn:
         return "Nothing was drawn, because no page has changed."
+    work = sum((result.work for result in results), Work())
+    plain = sum((costs[page.index, page.seed] for page in drawn), Work())
     share = work.flops / plain.flops if work.flops and plain.flops else work.rows / max(plain.rows, 1)
     change = f"{abs(share - 1):.0%} {'less' if share < 1 else 'more'} work than"
     change = "the same work as" if change.startswith("0%") else change
+    count = len({picture.label for result in results for picture in result.drawn if isinstance(picture, Portrait)})
+    portraits = f", with {_counted(count, 'portrait')}" * bool(count)
+    kept = len(pages) - len(drawn)
     others = f" The other {f'{kept} are' if kept > 1 else 'one is'} unchanged." * bool(kept)
-    return f"Drew {_pages(drawn)}, for about {change} plain sampling.{others}"
+    return f"Drew {_pages(page.index for page in drawn)}{portraits}, for about {change} plain sampling.{others}"
 
 
-def _anchors(book: Book | None, indices: Collection[int]) -> str:
-    pages = [index for index in indices if not book or index < book.story.count]
-    parts = [_pages(pages)] if pages else []
-    return " and ".join(parts + ["its pinned lines"] * (len(pages) < len(indices)))
+def _look_line(look: Look, sources: Sequence[Picture]) -> str:
+    if isinstance(sources[0], Reference | Portrait | FinishedPortrait):
+        origin = _counted(len(sources), "reference picture" if isinstance(sources[0], Reference) else "portrait")
+    else:
+        pages = [source.index for source in sources if _is_a_page(source)]
+        origin = " and ".join(([_pages(pages)] if pages else []) + ["its pinned lines"] * (len(pages) < len(sources)))
+    return f"{look.name}'s look{str(look).removeprefix(look.name)} comes from {origin}."
 
 
 def _remarks(result: Result, picture: Picture) -> Iterator[str]:
-    book, regions, taken = result.book, result.regions.get(picture), {}
-    if book and picture.page is not None and picture.row is not None:
-        page = book.story.pages[picture.page]
+    book, plan, drawing, taken = result.book, result.plan, result.drawings[picture], {}
+    if book and isinstance(picture, Page):
+        page = book.story.pages[picture.index]
         yield from page.doubts
         taken = page.tags.positions | (chosen := automatic_positions(book.story, page))
-        if result.lineup.looks.get(picture) and chosen and not result.lineup.in_turn:
+        if plan.reads[picture] and chosen and not plan.by_reference:
             yield f"its characters need a side each, so it was drawn as {_tags(chosen)}. Add tags to change that."
-    if picture.page is None and not result.lineup.in_turn and picture.scale_for(*result.latents.shape[2:]) > 1:
+    if isinstance(picture, Reference) and not plan.by_reference and picture.size[0] > picture.latent.shape[-2]:
         yield "it is much smaller than the pages, and was enlarged. A larger picture would keep more detail."
-    if picture in result.redrawn:
+    if not (regions := drawing.regions):
+        return
+    if isinstance(picture, Portrait):
+        if drawing.flaw:
+            yield f"it may {_FLAWS[drawing.flaw]}. If so, change the Character's take, or check its subject."
+        return
+    if drawing.attempt:
         yield REDRAWN
-    if regions:
-        for name in regions.missing():
-            mend = "try another take or reword the line" if picture.page is not None else "give it a reference_mask"
-            yield f"{name} was hard to find, and may be missing or look different. If so, {mend}."
-        if names := regions.confused():
-            free = free_positions(names, taken)
-            mend = f"add {_tags(free)}" if len(free) == len(names) else "put some in the background, or on another page"
-            yield f"{listed(names)} were hard to tell apart. If they mix, {mend}."
+    for name in (picture.names[row] for row in regions.missing()):
+        mend = "give it a reference_mask" if isinstance(picture, Reference) else "try another take or reword the line"
+        yield f"{name} was hard to find, and may be missing or look different. If so, {mend}."
+    if names := [picture.names[row] for row in regions.confused()]:
+        free = free_positions(names, taken)
+        mend = f"add {_tags(free)}" if len(free) == len(names) else "put some in the background, or on another page"
+        yield f"{listed(names)} were hard to tell apart. If they mix, {mend}."
 
 
 def _tags(positions: Positions) -> str:
     return " ".join(f"[{name} {position}]" for name, position in positions.items())
 
 
-def _page_line(picture: Picture, lineup: Lineup) -> str:
-    anchor = any(picture.page in pages for pages in lineup.anchors.values())
-    label = f"{picture.label}, take {picture.take}" if picture.take else picture.label
-    place = f" in {picture.place}" if picture.place else ""
-    return f"{label}: {listed(picture.names or ['nobody'])}{place}, seed {picture.seed}{', anchor' * anchor}."
+def _page_line(page: Page, anchor: bool) -> str:
+    label = f"{page.label}, take {page.take}" if page.take else page.label
+    place = f" in {page.place}" if page.place else ""
+    return f"{label}: {listed(page.names or ['nobody'])}{place}, seed {page.seed}{', anchor' * anchor}."
 
 
-def _labels(pictures: list[Picture]) -> str:
-    pages = {picture.slot for picture in pictures if picture.slot is not None and picture.slot == picture.page}
-    views = [picture.label for picture in pictures if picture.page not in pages]
-    return ", ".join([*views, _pages(pages).capitalize()] if pages else views)
+def _is_a_page(picture: Picture) -> bool:
+    """Whether it is the picture of one of the story's numbered pages."""
+    return picture.slot == picture.index
 
 
-def _pages(indices: Collection[int]) -> str:
+def _labels(pictures: Collection[Picture]) -> str:
+    pages = {picture.index for picture in pictures if _is_a_page(picture)}
+    others = dict.fromkeys(picture.label for picture in pictures if not _is_a_page(picture))
+    return ", ".join([*others, _pages(pages).capitalize()] if pages else others)
+
+
+def _pages(indices: Iterable[int]) -> str:
     return page_list(index + 1 for index in indices)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count > 1)}"

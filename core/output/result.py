@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..book.book import Book
-from ..book.pictures import Picture
-from ..masks.regions import Regions, labels_to_mask
-from ..sharing.lineup import Lineup
+from ..book.pictures import Picture, Portrait
+from ..cache import Drawing
+from ..masks.regions import labels_to_mask
+from ..sharing.plan import Plan
 
-# For each of a latent's.
+# Image pixels to a latent pixel, each way.
 PIXELS = 8
 
 
@@ -37,26 +38,41 @@ class Work:
 
 @dataclass(frozen=True)
 class Result:
+    # The pages.
     latents: Tensor
     book: Book | None = None
-    lineup: Lineup = field(default_factory=lambda: Lineup([]))
-    regions: Mapping[Picture, Regions] = field(default_factory=dict)
+    plan: Plan = field(default_factory=Plan)
+    drawings: Mapping[Picture, Drawing] = field(default_factory=dict)
     work: Work = Work()
-    # What the same sampler would do for the same pages without Samecast.
-    plain_work: Work = Work()
+    # The pictures that were not in the cache, and what the same sampler would do for each without Samecast.
+    drawn: Mapping[Picture, Work] = field(default_factory=dict)
     notes: Sequence[str] = ()
-    redrawn: Sequence[Picture] = ()
-    remembered: Collection[Picture] = ()
     # The text of the fit that Fitted Steps used.
     fit: str = ""
     # The sampler's, if the pages were drawn whole from the seeds that it gives.
     seed: int | None = None
+    # Each portrait as the pages read it.
+    portraits: Mapping[Portrait, Tensor] = field(default_factory=dict)
 
     def masks(self, scale: int = PIXELS) -> Tensor:
-        """One a page, at the pictures' size. Without Subject Mask they cover the page."""
+        """One mask a page, at the pictures' size. Without Subject Mask they cover the page."""
         count, *_, height, width = self.latents.shape
         masks = torch.ones(count, height, width)
-        for row, page in enumerate(self.lineup.shown):
-            if page in self.regions and (labels := self.regions[page].labels((height, width))) is not None:
+        for row, page in enumerate(self.plan.pages):
+            if (regions := self.drawings[page].regions) and (labels := regions.labels((height, width))) is not None:
                 masks[row] = labels_to_mask(torch.from_numpy(labels), len(page.names)).view(height, width)
         return F.interpolate(masks[None], scale_factor=scale)[0]
+
+
+def portraits_of(results: Sequence[Result]) -> Tensor | None:
+    """The portraits of a story's parts as one latent: the usual looks in the cast's order, then the outfits."""
+    found = {portrait.label: (portrait, latent) for result in results for portrait, latent in result.portraits.items()}
+    if not found or not (book := results[0].book):
+        return None
+    names = [character.name for character in book.story.cast]
+
+    def rank(label: str) -> tuple[bool, int, str]:
+        look = found[label][0].look
+        return bool(look.outfit), names.index(look.name), look.outfit
+
+    return torch.cat([found[label][1] for label in sorted(found, key=rank)])

@@ -135,10 +135,11 @@ def _put_in_order(index: Index, marks: Mapping[int, str]) -> None:
 
 
 def _save_portraits(index: Index, story: Story, marks: Mapping[int, str]) -> None:
-    """The best page that shows each character alone."""
-    pages, taken = story.candidates[: story.count], set[str]()
-    alone = {name: at for at in reversed(ranked(pages)) for name in pages[at].names if len(pages[at].names) == 1}
-    for name, at in ((own.name, alone[own.name]) for own in story.cast if own.name in alone):
+    """Copies the best page that shows each character alone."""
+    pages, taken = story.pages, set[str]()
+    best = sorted(ranked(story, range(story.count)), key=lambda at: not pages[at].whole)
+    alone = {name: at for at in reversed(best) for name in pages[at].names if len(pages[at].names) == 1}
+    for name, at in ((member.name, alone[member.name]) for member in story.cast if member.name in alone):
         stem = safe_name(name)
         # Two names may differ only in what a file's name cannot hold.
         stem += f" {len(taken) + 1}" * (stem.casefold() in taken)
@@ -153,5 +154,5 @@ def _lacking(index: Index, marks: Mapping[int, str], indices: Collection[int]) -
     numbers, stale = {at + 1 for at in indices if at not in marks}, index.numbers_of({*index.files} - {*marks.values()})
     kinds = {"missing": numbers - stale, "outdated, since the line or take changed": numbers & stale}
     return ", and ".join(
-        f"{page_list(own)} {'are' if len(own) > 1 else 'is'} {kind}" for kind, own in kinds.items() if own
+        f"{page_list(pages)} {'are' if len(pages) > 1 else 'is'} {kind}" for kind, pages in kinds.items() if pages
     )

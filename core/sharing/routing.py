@@ -1,8 +1,8 @@
-"""Which pictures a page reads, and which of its queries see which keys."""
+"""Which of a page's queries see which keys."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -31,32 +31,30 @@ class Trait(NamedTuple):
         return np.isin(labels, [row] if self.bare else [row, clothes_label(row)])
 
 
-class Reading(NamedTuple):
-    """Some of a page's tokens see these of its own, and what is lent for these traits. None means all."""
+class Visibility(NamedTuple):
+    """Some of a page's queries see these of its own keys, and the sources' keys for these traits. None means all."""
 
-    readers: Flags | None
-    own: Flags | None
+    queries: Flags | None
+    keys: Flags | None
     traits: Collection[Trait]
 
 
 @dataclass(frozen=True)
 class Routing:
-    """Without masks: every token sees its own page and the whole of its anchors."""
+    """Without masks: every token sees its own page and the whole of its sources."""
 
     sharing: Sharing
     masking: Masking | None
     # Above 1.
     cfg: float
-    # Whether pages read one another, so that no order lets them run apart.
-    mutual: ClassVar[bool] = False
-    # Whether a page is drawn only once its sources are finished.
-    in_turn: ClassVar[bool] = False
-    # Whether readings pick tokens by where they lie on the page.
+    # Whether pages read one another while they are drawn, so that they must share a batch.
+    all_to_all: ClassVar[bool] = False
+    # Whether the model is given the sources as reference pictures, and attention is left alone.
+    by_reference: ClassVar[bool] = False
+    # Whether only the queries inside a mask are routed.
     by_place: ClassVar[bool] = False
-    # Whether a body can be lent without its clothes.
+    # Whether a body can be read without its clothes.
     undresses: ClassVar[bool] = False
-    # Whether maps count a description's other words, are sharpened and favour late steps, unlike the paper's.
-    refined: ClassVar[bool] = True
 
     def strength(self, positive: bool) -> float:
         """Leaving uncond less shared makes CFG push towards the likeness, by the same amount at any cfg."""
@@ -64,27 +62,23 @@ class Routing:
             return self.sharing.strength
         return self.sharing.strength * max(1 - _PULL * self.sharing.likeness_guidance / (self.cfg - 1), 0)
 
-    def look(
-        self, page: Picture, references: Sequence[Picture], anchors: Sequence[Picture], others: Sequence[Picture]
-    ) -> Sequence[Picture]:
-        """Whom a page reads for one character. `anchors` are those before it, and `others` all that show it."""
-        return references or anchors
+    def subject_of(self, trait: Trait) -> str | None:
+        """Whose tokens a source gives for a trait. None is the whole picture."""
+        return trait.name if self.masking else None
 
-    def lent(self, picture: Picture, trait: Trait, labels: Labels | None, grid: Grid, step: int) -> Flags:
-        """The tokens that a picture lends for a trait: its mask, less the dropout."""
-        if not self.masking or labels is None:
-            return np.full(grid[0] * grid[1], not self.masking)
-        lent = trait.tokens_in(picture, labels)
-        if self.masking.dropout:
-            draw = torch.rand(len(lent), generator=generator(picture.seed, "dropout", step, *grid))
-            lent &= draw.numpy() >= self.masking.dropout
-        return lent
+    def undropped(self, source: Picture, count: int, step: int, grid: Grid) -> Flags:
+        """Which of so many of a source's tokens the dropout leaves at this step."""
+        if not self.masking or not self.masking.dropout:
+            return np.ones(count, bool)
+        return (
+            torch.rand(count, generator=generator(source.seed, "dropout", step, *grid)).numpy() >= self.masking.dropout
+        )
 
-    def readings(
-        self, page: Picture, lent: Collection[Trait], labels: Labels | None, replaces: bool
-    ) -> Iterator[Reading]:
-        """`lent` are the page's traits for which something was lent."""
-        yield Reading(None, None, lent)
+    def visibilities(
+        self, page: Picture, traits: Collection[Trait], labels: Labels | None, replaces: bool
+    ) -> Iterator[Visibility]:
+        """`traits` are those for which the page's sources have any tokens."""
+        yield Visibility(None, None, traits)
 
 
 class ByCharacter(Routing):
@@ -93,43 +87,37 @@ class ByCharacter(Routing):
     by_place = True
     undresses = True
 
-    def readings(
-        self, page: Picture, lent: Collection[Trait], labels: Labels | None, replaces: bool
-    ) -> Iterator[Reading]:
+    def visibilities(
+        self, page: Picture, traits: Collection[Trait], labels: Labels | None, replaces: bool
+    ) -> Iterator[Visibility]:
         """No figure sees another, since self-attention is also how one figure comes to wear another's colours."""
         if labels is None:
             return
         background, bystanders = labels == BACKGROUND, labels >= len(page.names)
-        for name in dict.fromkeys(trait.name for trait in lent):
-            readers, traits = Trait(name).tokens_in(page, labels), [own for own in lent if own.name == name]
+        for name in dict.fromkeys(trait.name for trait in traits):
+            queries, read = Trait(name).tokens_in(page, labels), [trait for trait in traits if trait.name == name]
             if name == page.place:
-                yield Reading(readers, np.ones_like(readers), traits)
+                yield Visibility(queries, np.ones_like(queries), read)
             else:
                 # New clothes stay in sight, since the look has none to stand in for them.
-                replaced = Trait(name, all(own.bare for own in traits)).tokens_in(page, labels) & replaces
-                yield Reading(readers, background | readers & ~replaced, traits)
-        yield Reading(bystanders, background | bystanders, [])
+                replaced = Trait(name, all(trait.bare for trait in read)).tokens_in(page, labels) & replaces
+                yield Visibility(queries, background | queries & ~replaced, read)
+        yield Visibility(bystanders, background | bystanders, [])
 
 
 class AllToAll(Routing):
     """The paper's: every token sees its own page and the characters on every other."""
 
-    mutual = True
-    refined = False
+    all_to_all = True
 
     def strength(self, positive: bool) -> float:
         return self.sharing.strength
-
-    def look(
-        self, page: Picture, references: Sequence[Picture], anchors: Sequence[Picture], others: Sequence[Picture]
-    ) -> Sequence[Picture]:
-        return [*references, *(other for other in others if other is not page)]
 
 
 class ByReference(Routing):
     """For a model that reads reference pictures: a page is given its sources whole."""
 
-    in_turn = True
+    by_reference = True
 
 
 def routing_for(

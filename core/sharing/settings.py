@@ -16,12 +16,13 @@ MOST_AT_ONCE = 64
 class Sharing:
     strength: float = 1.0
     likeness_guidance: float = 0.125
-    anchors: int = 2
+    # How many pictures set each look.
+    anchors: int = 1
     all_to_all: bool = False
     start_percent: float = 0.0
     end_percent: float = 1.0
-    # 0 leaves it to the memory that is free.
-    pages_at_once: int = 0
+    # 0 leaves it to the memory that is free. It changes no picture, so it is no part of their keys.
+    pages_at_once: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         node = "Shared Attention Patch"

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from .. import limits
-from ..errors import SamecastError
+from ..errors import SamecastError, check_range
 from . import english
 from .foreign import foreign_syntax
 from .outfits import read_outfit
@@ -26,6 +26,7 @@ PRONOUNS = {
 _COUNT = r"\d\+?_?(?=(?:girl|boy|other|(?:wo)?m[ae]n|(?:fe)?male)s?\b)"
 # Where `a cosy attic with a round window` goes on from what it is.
 _GOES_ON = re.compile(rf"[,;:]| (?:{'|'.join(sorted(english.LINKS))}|full of)\b", re.IGNORECASE)
+_MANY_OF = [[word, "of"] for word in ("pair", "couple", "group", "family", "flock", "herd", "pack", "crowd")]
 _TRAILS = re.compile(
     r"(?!building|clearing|landing|crossing|dwelling|\w*(?:bed|shed|spring)$)\w{3,}(?:ed|ing|ly)"
     r"|made|built|lit|set|hidden|overgrown|full|high|far|next|close"
@@ -48,6 +49,8 @@ class Character:
     # The host's, such as a LoRA.
     hooks: tuple[Any, ...] = field(default=(), compare=False)
     is_place: bool = False
+    # Which portrait it gets.
+    take: int = 0
 
     @property
     def node(self) -> str:
@@ -59,8 +62,14 @@ class Character:
         return re.sub(f"(?i)^(?:{_COUNT}|(?:an?|the) )", "", self.subject)
 
     @property
+    def is_one_figure(self) -> bool:
+        """False for a place, and for such as `three blind mice` or `a pair of ducks`."""
+        words = self.description.casefold().split()
+        return not self.is_place and words[0] not in english.SEVERAL and words[1:3] not in _MANY_OF
+
+    @property
     def is_somebody(self) -> bool:
-        """As far as can be told. If not, it may be a place or a prop."""
+        """Whether it is a person or an animal, as far as its words tell, and not a place or a prop."""
         counted = re.search(_COUNT, self.description, re.IGNORECASE)
         said = bool(self.pronouns - {"it"} or counted)
         return not self.is_place and (said or english.is_being(self.noun.casefold().rpartition(" ")[2]))
@@ -80,6 +89,7 @@ def add_character(
     pronouns: str = "",
     outfit: str = "",
     hooks: Iterable[Hashable] = (),
+    take: int = 0,
 ) -> Cast:
     name = _read_name("Character", name, cast)
     where = f"Character {name}"
@@ -95,22 +105,28 @@ def add_character(
             "what it is."
         )
     _check_reference(where, reference, reference_mask)
+    check_range(where, "take", take, 0, limits.TAKE)
     called = _read_aliases(where, aliases, name, cast), _read_pronouns(where, pronouns)
-    return (*cast, Character(name, description, subject, spans, reference, reference_mask, *called, outfit, (*hooks,)))
+    pictured = reference, reference_mask
+    return (*cast, Character(name, description, subject, spans, *pictured, *called, outfit, (*hooks,), take=take))
 
 
-def add_place(cast: Cast, name: str, description: str, reference: Tensor | None = None) -> Cast:
+def add_place(cast: Cast, name: str, description: str, reference: Tensor | None = None, take: int = 0) -> Cast:
     name = _read_name("Place", name, cast)
     description = _read_description(f"Place {name}", description, "a cosy attic with a round window")
     _check_reference(f"Place {name}", reference, None)
+    check_range(f"Place {name}", "take", take, 0, limits.TAKE)
     noun = _noun_of(description)
-    return (*cast, Character(name, description, description[slice(*noun)], (noun,), reference, is_place=True))
+    return (
+        *cast,
+        Character(name, description, description[slice(*noun)], (noun,), reference, is_place=True, take=take),
+    )
 
 
 def _noun_of(place: str) -> Span:
     """The last word before the description goes on, but for such as `made` in `a school made of brick`."""
     head = place[: found.start()] if (found := _GOES_ON.search(place)) else place
-    words = {own.span(): own[0].casefold() for own in re.finditer(r"[^\W\d]+", head)}
+    words = {word.span(): word[0].casefold() for word in re.finditer(r"[^\W\d]+", head)}
     nouns = [
         span
         for span, word in words.items()
@@ -126,7 +142,7 @@ def _read_name(node: str, name: str, cast: Cast) -> str:
     if not any(letter.isalnum() for letter in name) or re.search(r"[\[\]]", name):
         example = "Attic" if node == "Place" else "Pip"
         raise SamecastError(f"{node}: the name needs letters and no square brackets, so type one such as {example}.")
-    for other in (other for other in cast if any(same_word(own, name) for own in (other.name, *other.aliases))):
+    for other in (other for other in cast if any(same_word(known, name) for known in (other.name, *other.aliases))):
         raise SamecastError(
             f"{node} {name}: the cast already has a {other.node.lower()} of that name, so rename one of them."
         )
@@ -148,7 +164,7 @@ def _read_words(where: str, what: str, text: str) -> str:
 
 
 def _read_description(where: str, text: str, example: str) -> str:
-    """It goes into the middle of a sentence."""
+    """The description without its closing stop, since it goes into the middle of a sentence."""
     if not (description := _read_words(where, "description", text).rstrip(" .,")):
         raise SamecastError(f"{where}: the description is empty, so type one such as '{example}'.")
     return description
@@ -159,14 +175,16 @@ def _read_aliases(where: str, text: str, name: str, cast: Cast) -> tuple[str, ..
         raise SamecastError(
             f"{where}: the aliases are too long, so keep them to {limits.DESCRIPTION_CHARACTERS} letters."
         )
-    typed = (own.strip(" \"'") for line in text.splitlines() for own in re.split("[,;/\u3001]", plain(line)))
-    aliases = tuple(dict.fromkeys(own for own in typed if any(map(str.isalnum, own)) and not same_word(own, name)))
+    typed = (part.strip(" \"'") for line in text.splitlines() for part in re.split("[,;/\u3001]", plain(line)))
+    aliases = tuple(dict.fromkeys(part for part in typed if any(map(str.isalnum, part)) and not same_word(part, name)))
     for alias in aliases:
         if alias.casefold() in PRONOUNS and not alias.istitle():
             raise SamecastError(f"{where}: the alias '{alias}' is a pronoun, so move it to pronouns.")
         if re.search(r"[\[\]]", alias):
             raise SamecastError(f"{where}: the alias '{alias}' has square brackets, so take them off.")
-        for other in (other for other in cast if any(same_word(own, alias) for own in (other.name, *other.aliases))):
+        for other in (
+            other for other in cast if any(same_word(known, alias) for known in (other.name, *other.aliases))
+        ):
             raise SamecastError(f"{where}: '{alias}' already means {other.name}, so take it out of the aliases.")
     return aliases
 

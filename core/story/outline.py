@@ -6,12 +6,11 @@ from collections.abc import Collection, Sequence
 from typing import TypedDict
 
 from ..errors import SamecastError
-from .anchors import anchored_by, choose_anchors
-from .pages import Page
+from .anchors import choose_anchors
 from .story import Mistake, Story
 
 
-class Entry(TypedDict, total=False):
+class OutlineRow(TypedDict, total=False):
     """A page, or its mistakes. The number is 0 for the whole story's, and for a pinned look."""
 
     number: int
@@ -26,30 +25,25 @@ class Entry(TypedDict, total=False):
     mistakes: list[str]
 
 
-def outline(story: Story, mistakes: Sequence[Mistake], anchors: int, referenced: Collection[str]) -> list[Entry]:
-    entries: dict[int, Entry] = {}
+def outline(story: Story, mistakes: Sequence[Mistake], anchors: int, referenced: Collection[str]) -> list[OutlineRow]:
+    rows: dict[int, OutlineRow] = {}
     for mistake in mistakes:
-        entry = entries.setdefault(mistake.line, Entry(number=mistake.number, line=mistake.line, mistakes=[]))
-        entry["mistakes"].append(str(mistake)[0].upper() + str(mistake)[1:])
-    candidates = story.candidates
+        row = rows.setdefault(mistake.line, OutlineRow(number=mistake.number, line=mistake.line, mistakes=[]))
+        row["mistakes"].append(str(mistake)[0].upper() + str(mistake)[1:])
     try:
-        chosen = choose_anchors(candidates, anchors, referenced) if anchors else {}
+        chosen = choose_anchors(story, anchors, referenced)
     except SamecastError as error:
         # Its page numbers hold only once every line is a page.
-        chosen, entries = {}, entries or {0: Entry(number=0, mistakes=[str(error)])}
+        chosen, rows = None, rows or {0: OutlineRow(number=0, mistakes=[str(error)])}
     for index, page in enumerate(story.pages):
-        entries[page.line] = Entry(
+        rows[page.line] = OutlineRow(
             number=page.number,
             line=page.line,
             names=list(page.names),
             place=page.place,
-            anchors=[_in_words(name, page) for name in anchored_by(index, candidates[index], chosen)],
+            anchors=list(map(str, chosen.set_by(story, index))) if chosen else [],
             take=page.tags.take,
             prompt=page.prompt,
             doubts=list(page.doubts),
         )
-    return [entries[line] for line in sorted(entries)]
-
-
-def _in_words(name: str, page: Page) -> str:
-    return f"{name} wearing {page.outfits[name]}" if name in page.outfits else name
+    return [rows[line] for line in sorted(rows)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +11,14 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import SamecastError
-from .anchors import Candidate
 from .cast import Cast, Character
 from .foreign import foreign_syntax
 from .lines import page_lines
-from .marks import mark_of
+from .looks import Look, looks_on, portrait_prompt
 from .names import Names
 from .pages import Draft, Page
-from .phrasing import PLACEHOLDER, write_prompt
+from .phrasing import PLACEHOLDER
+from .pinned import for_the_cast
 from .tags import Tags, split_tags
 from .text import listed, plain
 from .wording import Wording
@@ -40,9 +39,9 @@ class Mistake(NamedTuple):
 class Story:
     cast: Cast
     style: str
-    # After the pages come the pinned looks that no page draws any more. They are drawn hidden.
+    # The pages, then the `[look]` lines that match no page.
     pages: tuple[Page, ...]
-    # Each pinned look in its order: the index that draws it, and whose look it is.
+    # For each `[look]` line in its order: the index that draws it, and the names whose look it sets.
     looks: tuple[tuple[int, tuple[str, ...]], ...] = ()
 
     @cached_property
@@ -51,50 +50,42 @@ class Story:
 
     @cached_property
     def slots(self) -> list[int | None]:
-        """Each one's place among the pages. A hidden look has that of the reworded page that kept its seed."""
+        """Each line's place among the pages. A `[look]` line has that of the reworded page that kept its seed."""
         seeded = {page.tags.seed: index for index, page in enumerate(self.pages[: self.count])} | {None: None}
         return [index if page.number else seeded.get(page.tags.seed) for index, page in enumerate(self.pages)]
 
-    @property
-    def pinned(self) -> set[str]:
-        """Looks, as the anchors go by them."""
-        return {_candidate(self.pages[index]).looks[name] for index, names in self.looks for name in names}
-
-    @property
-    def candidates(self) -> list[Candidate]:
-        """A look that is pinned has no other anchors."""
-        pinned = self.pinned
-        candidates = [
-            own._replace(tagged={name for name in own.tagged if own.looks[name] not in pinned})
-            for own in map(_candidate, self.pages)
+    @cached_property
+    def anchor_tags(self) -> list[set[str]]:
+        """For each line, the names whose look it is tagged or pinned to set. A pinned look has no other anchors."""
+        pinned = {look for index, names in self.looks for look in looks_on(self.pages[index]) if look.name in names}
+        tags = [
+            {look.name for look in looks_on(page) if look.name in page.tagged and look not in pinned}
+            for page in self.pages
         ]
-        for place, (index, names) in enumerate(self.looks):
-            own = candidates[index]
-            candidates[index] = own._replace(tagged={*own.tagged, *names}, pinned=min(own.pinned, place))
-        return candidates
+        for index, names in self.looks:
+            tags[index].update(names)
+        return tags
+
+    @cached_property
+    def portraits(self) -> dict[Look, Wording]:
+        """A prompt for each look on any line, and for the usual look of whoever is on one."""
+        shown = [look for page in self.pages for look in looks_on(page)]
+        looks = dict.fromkeys([*(Look(look.name) for look in shown), *shown])
+        return {look: portrait_prompt(self.cast, self.style, self.character(look.name), look.outfit) for look in looks}
 
     def character(self, name: str) -> Character:
         return next(character for character in self.cast if character.name == name)
 
     def by_size(self, indices: Iterable[int], usual: tuple[int, int] | None = None) -> list[tuple[int, ...]]:
-        """Those pages, in a group for each size. Pages with no [size] have the `usual` one."""
+        """Those pages in a group for each size. Pages with no [size] have the `usual` one."""
         groups = defaultdict(list)
         for index in indices:
             groups[self.pages[index].tags.size or usual].append(index)
-        return [tuple(own) for own in groups.values()]
+        return [tuple(group) for group in groups.values()]
 
     def hooks_of(self, names: Collection[str]) -> tuple[Hashable, ...]:
-        """In the cast's order, so that one set is always one tuple."""
-        return tuple(dict.fromkeys(hook for own in self.cast if own.name in names for hook in own.hooks))
-
-    def portrait(self, character: Character) -> Wording:
-        """The prompt that a character's references are drawn with."""
-        return write_prompt(self.cast, self.style, mark_of(self.cast, character.name), Tags())[0]
-
-
-def _candidate(page: Page) -> Candidate:
-    close, sized = bool(page.tags.close), bool(page.tags.size)
-    return Candidate(page.names, page.tagged, page.whole, math.inf, page.outfits, page.place, close, sized)
+        """These characters' hooks in the cast's order, so that one set is always one tuple."""
+        return tuple(dict.fromkeys(hook for member in self.cast if member.name in names for hook in member.hooks))
 
 
 def parse_story(cast: Cast, style: str, text: str) -> Story:
@@ -116,7 +107,8 @@ def read_story(cast: Cast, style: str, text: str) -> tuple[Story, list[Mistake]]
         raise SamecastError(f"Story Prompts: the style is too long, so keep it to {limits.LINE_CHARACTERS} characters.")
     style, names = plain(style), Names(cast)
     mistakes = [Mistake(complaint) for complaint in _style_complaints(style, names)]
-    drafts = [draft for line in page_lines(text) if not (draft := Draft(line, names)).is_a_title]
+    lines = for_the_cast(text, page_lines(text), names)
+    drafts = [draft for line in lines if not (draft := Draft(line, names)).is_a_title]
     if all(draft.is_a_look for draft in drafts):
         raise SamecastError("Story Prompts: the story has no pages, so type one line for each page.")
     capitalised = {name for draft in drafts for name in draft.capitalised}
@@ -136,7 +128,7 @@ def read_story(cast: Cast, style: str, text: str) -> tuple[Story, list[Mistake]]
 
 
 def _with_looks(cast: Cast, style: str, lines: Sequence[Page]) -> Story:
-    """While a look's page is still as it was pinned, that page draws it."""
+    """Matches each `[look]` line to the page that still draws the same picture, or else adds it after the pages."""
     pages, looks = [line for line in lines if line.number], []
     free = defaultdict(list)
     for index, page in enumerate(pages):
@@ -144,15 +136,15 @@ def _with_looks(cast: Cast, style: str, lines: Sequence[Page]) -> Story:
     for look in (line for line in lines if not line.number):
         # Of like lines with one typed seed, the tagged one was the anchor.
         like, names = free[look.drawn_from], {*look.tags.look}
-        index = max(like, key=lambda own: len(names & {*pages[own].tagged}), default=len(pages))
+        index = max(like, key=lambda index: len(names & {*pages[index].tagged}), default=len(pages))
         if like:
             like.remove(index)
         else:
             pages.append(look)
         looks.append((index, tuple(look.tags.look)))
     story = Story(cast, style, tuple(pages), tuple(looks))
-    for index, (page, candidate) in enumerate(zip(pages, story.candidates, strict=True)):
-        if idle := [name for name in page.tagged if name not in candidate.tagged]:
+    for index, (page, tags) in enumerate(zip(pages, story.anchor_tags, strict=True)):
+        if idle := [name for name in page.tagged if name not in tags]:
             doubt = f"It is no anchor for {listed(idle)}, whose look is pinned. Unpin to change that."
             pages[index] = replace(page, doubts=(*page.doubts, doubt))
     return replace(story, pages=tuple(pages))

@@ -2,46 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
-
-from torch import Tensor
 
 from ...core.errors import SamecastError
 
-Conds = Mapping[str, list[dict[str, Any]]]
-
-
-class _Hinted:
-    """An adapter never notices that the number of rows has changed, so we do."""
-
-    def __init__(self, control: Any) -> None:
-        self._control = control
-        self._rows = 0
-
-    def get_control(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if len(x) != self._rows:
-            self._rows = len(x)
-            self._control.cond_hint = self._control.control_input = None
-        return self._control.get_control(x, *args, **kwargs)
-
-
-@dataclass(frozen=True, eq=False)
-class _Windowed:
-    """Advanced-ControlNet's methods are bound to its own object, so a copy is no use. It is told which rows to pick."""
-
-    control: Any
-    previous: Any
-    window: dict[str, Any]
-
-    def get_control(self, x: Tensor, sigma: Tensor, cond: Any, prompts: int, options: dict[str, Any]) -> Any:
-        own, self.control.previous_controlnet = self.control.previous_controlnet, self.previous
-        try:
-            return self.control.get_control(x, sigma, cond, prompts, options | {"ad_params": self.window})
-        finally:
-            self.control.previous_controlnet = own
+_Branches = Mapping[str, list[dict[str, Any]]]
 
 
 def window_of(rows: list[int], total: int) -> dict[str, Any]:
@@ -49,60 +15,47 @@ def window_of(rows: list[int], total: int) -> dict[str, Any]:
     return {"sub_idxs": rows, "full_length": total, "context_length": len(rows)}
 
 
-def chain_of(entry: Mapping[str, Any]) -> Iterator[Any]:
-    control = entry.get("control")
+def chain_of(cond: Mapping[str, Any]) -> Iterator[Any]:
+    control = cond.get("control")
     while control is not None:
         yield control
         control = control.previous_controlnet
 
 
-def _all_in(conds: Conds) -> set[Any]:
-    return {control for own in conds.values() for entry in own for control in chain_of(entry)}
+def _all_in(conds: _Branches) -> set[Any]:
+    return {control for prompts in conds.values() for cond in prompts for control in chain_of(cond)}
 
 
-def _picks_rows(control: Any) -> bool:
-    return hasattr(control, "sub_idxs")
+def check_controls(conds: _Branches) -> None:
+    if any(type(control).__name__ == "ReferenceAdvanced" for control in _all_in(conds)):
+        raise SamecastError(
+            "Samecast: Reference ControlNet replaces the model's attention layers, so remove it, and give its "
+            "picture to Character's reference."
+        )
 
 
-def check_controls(conds: Conds) -> None:
+def forget_adapter_rows(conds: _Branches) -> None:
+    """A T2I adapter works out its features once, and never notices that the number of rows has changed."""
     for control in _all_in(conds):
-        if type(control).__name__ == "ReferenceAdvanced":
-            raise SamecastError(
-                "Samecast: Reference ControlNet replaces the model's attention layers, so remove it, and give its "
-                "picture to Character's reference."
-            )
-        if "get_control" in vars(control) and not _picks_rows(control) and len(control.cond_hint_original) > 1:
-            raise SamecastError(
-                f"Samecast: {type(control).__name__} cannot be told which page is being drawn, so give it one hint, or "
-                "use the stock ControlNet nodes."
-            )
-
-
-def rewind_controls(conds: Conds) -> None:
-    """Advanced-ControlNet only ever moves its keyframes forward."""
-    for control in _all_in(conds):
-        if hasattr(control, "cleanup_advanced"):
-            control.cleanup_advanced()
+        if getattr(control, "control_input", None) is not None:
+            control.cond_hint = control.control_input = None
 
 
 def with_hints(control: Any, rows_in: Callable[[int], list[int] | None], pages: int) -> Any:
-    """`rows_in` gives the pages' rows among so many hints, or None if they have none. The book has so many `pages`."""
+    """`rows_in` gives the pictures' rows among so many hints, or None if they have none. The book has `pages` pages."""
     if control is None:
         return None
     previous = with_hints(control.previous_controlnet, rows_in, pages)
-    if _picks_rows(control):
-        # With one hint, its masks and keyframes may still go by page.
-        count = len(control.cond_hint_original)
-        if rows := rows_in(total := count if count > 1 else pages):
-            return _Windowed(control, previous, window_of(rows, total))
-        return _Windowed(control, previous, window_of([0], 1)) if rows_in(count) else previous
     batches = [control.cond_hint_original, *control.extra_concat_orig]
-    if all(len(batch) == 1 for batch in batches) and previous is control.previous_controlnet:
-        return control
-    if rows_in(len(batches[0])) is None:
+    if not rows_in(count := len(batches[0])):
         return previous
-    # Shallow, so that it keeps what pre_run built: ControlLora's is a whole network.
-    own = copy.copy(control)
-    own.cond_hint_original, *own.extra_concat_orig = (batch[rows_in(len(batch)) or [0]] for batch in batches)
-    own.previous_controlnet = previous
-    return _Hinted(own)
+    copy = control.copy().set_previous_controlnet(previous)
+    if hasattr(control, "sub_idxs"):
+        # Advanced-ControlNet picks its own rows, for with one hint its masks and keyframes may still go by page.
+        rows, stock = rows_in(total := count if count > 1 else pages), copy.get_control
+        window = {"ad_params": window_of(rows, total) if rows else window_of([0], 1)}
+        copy.get_control = lambda *inputs: stock(*inputs[:-1], inputs[-1] | window)
+    else:
+        hints = (batch if len(batch) == 1 else batch[rows_in(len(batch)) or [0]] for batch in batches)
+        copy.cond_hint_original, *copy.extra_concat_orig = hints
+    return copy

@@ -6,7 +6,6 @@ from typing import Any
 
 from ...core.errors import SamecastError
 from ...core.layout import Layout
-from ...core.sharing.lineup import Lineup
 from .controlnet import check_controls
 from .samplers import sampler_name
 
@@ -15,23 +14,18 @@ _BATCH_SAMPLERS = {"dpm_adaptive_function": "dpm_adaptive", "sample_lcm_upscale"
 _GRID_PATCHES = ("attn1_patch", "attn2_patch", "attn2_output_patch", "middle_patch")
 
 
-def check_neighbours(guider: Any, sampler: Any, lineup: Lineup, story: bool, splits: bool, hooks: bool) -> None:
-    """Refuses other nodes that cannot work with pages run apart (`splits`) or with our layer hooks (`hooks`)."""
+def check_neighbours(guider: Any, sampler: Any, several: bool, hooks: bool) -> None:
+    """Refuses other nodes that cannot work with `several` of a story's pictures, or with our layer `hooks`."""
     options = guider.model_options
     if "context_handler" in options:
         raise SamecastError("Samecast: Context Windows divides the batch as Samecast does, so remove it.")
     check_controls(guider.conds)
     if hooks and guider.model_patcher.get_additional_models_with_key("multigpu"):
         raise SamecastError(
-            "Samecast: a page must run on the same device as its anchors, so remove the multi-GPU node and give "
+            "Samecast: a page must run on the same device as its looks, so remove the multi-GPU node and give "
             "each GPU its own pages with Pick Pages."
         )
-    if splits and _made_by(options.get("sampler_post_cfg_function", []), "SelfAttentionGuidance"):
-        raise SamecastError(
-            "Samecast: Self-Attention Guidance remembers only the last page that ran, so use Perturbed Attention "
-            "Guidance in its place."
-        )
-    if not story or len(lineup.pictures) == 1:
+    if not several:
         return
     if type(guider).__name__ == "Guider_PerpNeg" or _made_by([options.get("sampler_cfg_function")], "PerpNeg"):
         raise SamecastError("Samecast: Perp-Neg mixes all pages into one projection, so use another guider.")

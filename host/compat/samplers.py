@@ -45,6 +45,6 @@ def why_no_speed(sampler: Any, steps: Steps, fewest_under_lcm: int | None = None
 
 
 def runs_negative(guider: Any, sampler: Any) -> bool:
-    """At cfg 1 it has no effect, but for CFG++."""
+    """Whether the negative prompt counts. At cfg 1 it has no effect, but for CFG++."""
     scales = (getattr(guider, scale, 1.0) for scale in ("cfg", "cfg1", "cfg2"))
-    return "negative" in guider.conds and (any(own != 1 for own in scales) or is_cfg_pp(sampler))
+    return "negative" in guider.conds and (any(scale != 1 for scale in scales) or is_cfg_pp(sampler))

@@ -11,6 +11,7 @@ import torch
 from comfy.k_diffusion.sampling import get_sigmas_karras
 from torch import Tensor
 
+from ...core.sharing.keys import LEVELS
 from ...core.speed.fitted.fit import FLOW_RIVALS, RIVALS
 from ...core.speed.forecast import Frame, diffusion_frame, flow_frame
 
@@ -30,6 +31,8 @@ class Noise(NamedTuple):
     whole: float
     # Whether steps are weighed by the ratio of their sigmas. On a flow model that wastes one at the very end.
     by_ratio: bool
+    # The sigmas that a look is read at.
+    levels: Sequence[float]
 
 
 def _diffusion_sigmas(sampling: Any, steps: int) -> Tensor:
@@ -47,5 +50,6 @@ def _flow_sigmas(sampling: Any, steps: int) -> Tensor:
 
 def noise_of(sampling: Any) -> Noise:
     if isinstance(sampling, comfy.model_sampling.CONST):
-        return Noise(flow_frame, FLOW_RIVALS, _flow_sigmas, sampling.percent_to_sigma(0.002), False)
-    return Noise(diffusion_frame, RIVALS, _diffusion_sigmas, 0.99 * float(sampling.sigma_max), True)
+        levels = [level / (1 + level) for level in LEVELS]
+        return Noise(flow_frame, FLOW_RIVALS, _flow_sigmas, sampling.percent_to_sigma(0.002), False, levels)
+    return Noise(diffusion_frame, RIVALS, _diffusion_sigmas, 0.99 * float(sampling.sigma_max), True, LEVELS)

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from ...core.layout import StackKey
 from ..families.family import Route
-from ..steps.batch import Batch, Options
-from ..steps.feature import Call, Feature
+from ..steps.evaluation import Evaluation, Options
+from ..steps.feature import Evaluate, Feature
 from ..steps.layers import SELECTED, owner_of, with_options
 
 _options: ContextVar[Options] = ContextVar("options")
@@ -31,23 +31,23 @@ class Compiling(Feature[None]):
     order = 80
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        options = self.setup.guider.model_options
+        options = self.request.guider.model_options
         around_model = options["transformer_options"]["wrappers"].get(WrappersMP.APPLY_MODEL, {})
-        if not any(own.patches_layers for own in earlier) or not around_model.pop(COMPILE_KEY, None):
+        if not any(feature.patches_layers for feature in earlier) or not around_model.pop(COMPILE_KEY, None):
             return False
         asked = options[TORCH_COMPILE_KWARGS]
         # A graph break would hand layers to code that the host has compiled without our hooks.
         self._compiled = torch.compile(_forward, **asked | {"fullgraph": True})
-        if self.setup.family.route is not Route.ATTENTION:
+        if self.request.family.route is not Route.ATTENTION:
             self._turn_off("FreqTS changes the model's layers")
         if asked["backend"] == "cudagraphs" or asked["mode"] in ("reduce-overhead", "max-autotune"):
             self._turn_off("CUDA graphs would replay one step's masks at every step")
         return True
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
-        own = {"wrappers": copy_nested_dicts(batch.options["transformer_options"]["wrappers"])}
-        add_wrapper_with_key(WrappersMP.DIFFUSION_MODEL, COMPILE_KEY, self._run, own)
-        return inner(with_options(batch, **own))
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        changes = {"wrappers": copy_nested_dicts(evaluation.options["transformer_options"]["wrappers"])}
+        add_wrapper_with_key(WrappersMP.DIFFUSION_MODEL, COMPILE_KEY, self._run, changes)
+        return inner(with_options(evaluation, **changes))
 
     def _run(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
         *inputs, options = args
@@ -55,8 +55,9 @@ class Compiling(Feature[None]):
             self._turn_off("Token Pruning, FreqTS or another node changes the model's layers")
         if not self.notes:
             token = _options.set(options | {"original_shape": list(inputs[0].shape)})
+            stacks = [stack.key for stack in self.request.layout.stacks]
             try:
-                return self._compiled(executor.class_obj, [own.key for own in self.setup.layout.stacks], inputs, kwargs)
+                return self._compiled(executor.class_obj, stacks, inputs, kwargs)
             except Exception as error:
                 # The compiler's errors have no common class, and their names change.
                 if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):

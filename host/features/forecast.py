@@ -11,7 +11,7 @@ from torch import Tensor
 from ...core.speed.forecast import FEWEST_REAL_STEPS, Forecast, Forecasting, Hold
 from ..compat.samplers import is_stochastic
 from ..families.noise import noise_of
-from ..steps.batch import Evaluation
+from ..steps.evaluation import Evaluation
 from ..steps.feature import Evaluate, Feature
 
 
@@ -20,11 +20,11 @@ class StepForecast(Feature[Forecasting]):
     saves_time = True
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        fitted = "Fitted Steps leaves no step to spare" if self.setup.fitted else None
+        fitted = "Fitted Steps leaves no step to spare" if self.request.fit else None
         if not self.settings.skip or not self.may_save("Step Forecast", fitted):
             return False
-        count = self.setup.steps.count
-        self.skips = self.settings.skipped(self.setup.steps.sigmas)
+        count = self.request.steps.count
+        self.skips = self.settings.skipped(self.request.steps.sigmas)
         if len(self.skips) < round(self.settings.skip * count):
             self.notes.append(
                 f"Step Forecast skips {len(self.skips)} steps only, to leave {FEWEST_REAL_STEPS} real ones."
@@ -42,12 +42,16 @@ class StepForecast(Feature[Forecasting]):
                 for slot, branch in enumerate(evaluation.branches)
             ]
         # A branch that sits a step out, as under CFGOverride, starts afresh when it comes back.
-        own = self._forecasts[evaluation.nth_pass] = {slot: known.get(slot) or self._fresh() for slot in slots}
-        return [own[slot].learn(*now, out) if slot in own else out for slot, out in enumerate(inner(evaluation))]
+        known = self._forecasts[evaluation.nth_pass] = {slot: known.get(slot) or self._fresh() for slot in slots}
+        return [known[slot].learn(*now, out) if slot in known else out for slot, out in enumerate(inner(evaluation))]
 
     def _fresh(self) -> Forecast | Hold:
-        setup = self.setup
-        return Hold() if is_stochastic(setup.sampler) else Forecast(setup.steps.sigmas, noise_of(setup.sampling).frame)
+        request = self.request
+        return (
+            Hold()
+            if is_stochastic(request.sampler)
+            else Forecast(request.steps.sigmas, noise_of(request.sampling).frame)
+        )
 
-    def forget(self) -> None:
+    def end_batch(self) -> None:
         self._forecasts.clear()

@@ -2,88 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from torch import Tensor
 
 from ...core.book.pictures import Picture
-from ...core.book.rows import POSITIVE
 from ...core.layout import StackKey
 from ...core.masks.regions import Grid
 from ...core.speed.freqts.caches import Caches, StackPass, numbers_a_row
 from ...core.speed.freqts.selection import FEWEST_STEPS, Selection
 from ...kernels.pruning import take
 from ..compat.neighbours import why_no_freqts
-from ..steps.batch import Batch, Evaluation, Options
-from ..steps.feature import Call, Feature
+from ..steps.evaluation import Evaluation, Options
+from ..steps.feature import Evaluate, Feature
 from ..steps.layers import SELECTED, Attention, hooked, on_grid, upload, with_options
 
 
 class FreqTS(Feature[Selection]):
     order = 60
     patches_layers = saves_time = True
-    _groups = 0
+    # Whether its budget has kept a batch smaller.
+    _is_short = False
     _running: StackPass | None = None
-    _batch: Batch | None = None
+    _evaluation: Evaluation | None = None
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        setup = self.setup
+        request = self.request
         if self.settings.high_share == 1:
             return False
-        if not self.may_save("FreqTS", why_no_freqts(setup.layout, setup.guider.model_options), FEWEST_STEPS):
+        if not self.may_save("FreqTS", why_no_freqts(request.layout, request.guider.model_options), FEWEST_STEPS):
             return False
-        skipped = {step for own in earlier for step in own.skips}
-        self._low_keeps = self.settings.partial_steps(setup.steps.count, skipped, setup.layout.whole_every)
+        skipped = {step for feature in earlier for step in feature.skips}
+        self._low_keeps = self.settings.partial_steps(request.steps.count, skipped, request.layout.whole_every)
         self._caches = Caches(self.settings)
-        self._bytes = setup.bytes_a_number * numbers_a_row(setup.layout, setup.size)
-        self.group_size = max(self.settings.cache_megabytes * 2**20 // self._bytes, 1)
         return bool(self._low_keeps)
 
-    def memory(self, group: Sequence[Picture]) -> float:
-        return len(group) * self._bytes
+    def memory(self, batch: Sequence[Picture]) -> float:
+        rows = len(batch) * self.request.rows_a_page
+        return rows * self.request.bytes_a_number * numbers_a_row(self.request.layout, batch[0].size)
 
-    def kind(self, picture: Picture, evaluation: Evaluation) -> Hashable:
-        """A batch runs in part only if all its rows have caches, which must not hang on its other pages."""
-        guided = picture in evaluation.guided
-        return frozenset(role for role in self._caches.roles(picture) if guided or role.branch == POSITIVE)
+    def allows(self, batch: Sequence[Picture]) -> bool:
+        self._is_short |= (too_large := self.memory(batch) > self.settings.cache_megabytes * 2**20)
+        return not too_large
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
-        if batch.evaluation.nth_pass:
-            return inner(batch)
-        self._caches.begin(batch.pictures, batch.roles.values(), self._low_keeps.get(batch.evaluation.step))
-        stacks = self.setup.layout.stacks
-        batch = hooked(with_options(batch, **{SELECTED: None}), "attn1", stacks, self._self_attention)
-        if batch.options["transformer_options"].get("patches_replace", {}).get("attn2"):
-            batch = hooked(batch, "attn2", stacks, self._cross_attention)
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        if evaluation.nth_pass:
+            return inner(evaluation)
+        self._caches.begin(evaluation.pictures, evaluation.roles.values(), self._low_keeps.get(evaluation.step))
+        stacks = self.request.layout.stacks
+        evaluation = hooked(with_options(evaluation, **{SELECTED: None}), "attn1", stacks, self._self_attention)
+        if evaluation.options["transformer_options"].get("patches_replace", {}).get("attn2"):
+            evaluation = hooked(evaluation, "attn2", stacks, self._cross_attention)
         with ExitStack() as hooks:
-            self._batch = batch
-            hooks.callback(setattr, self, "_batch", None)
-            self.setup.family.hook_stacks(batch.evaluation.model, self, hooks)
-            outputs = inner(batch)
+            self._evaluation = evaluation
+            hooks.callback(setattr, self, "_evaluation", None)
+            self.request.family.hook_stacks(evaluation.model, self, hooks)
+            outputs = inner(evaluation)
         self._caches.rank()
         return outputs
 
-    def forget(self) -> None:
-        self._groups += 1
+    def end_batch(self) -> None:
         self._running = None
         self._caches.clear()
 
-    def finish(self, sampled: Collection[Picture]) -> None:
-        if len(sampled) > self.group_size and self._groups > 1:
-            self.notes.append(f"FreqTS drew the pages in {self._groups} groups. More cache_megabytes is quicker.")
+    def finish(self, drawn: Collection[Picture]) -> None:
+        if self._is_short:
+            self.notes.append("FreqTS drew fewer pages at once than it could have. More cache_megabytes is quicker.")
 
     def enter(self, tokens: Tensor, stack: StackKey, grid: Grid, options: Options) -> Tensor:
-        assert self._batch is not None
-        rows = self._batch.rows(options, len(tokens))
+        assert self._evaluation is not None
+        rows = self._evaluation.rows(options, len(tokens))
         if not (selected := self._caches.select(rows, stack, grid)):
             self._running = StackPass(tokens, grid, self._caches.refill(rows, stack, tokens, grid), None)
             options[SELECTED] = None
             return tokens
         positions, options[SELECTED] = upload(selected[0], tokens), selected[0].numpy()
         self._running = StackPass(tokens, grid, selected[1], positions)
-        shape = next(own for own in self.setup.layout.stacks if own.key == stack)
+        shape = next(known for known in self.request.layout.stacks if known.key == stack)
         self.flops -= (tokens.shape[:2].numel() - positions.numel()) * shape.token_flops(tokens.shape[1])
         return take(tokens, positions)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +15,8 @@ from ...core.book.pictures import Picture
 from ...core.book.rows import NEGATIVE, POSITIVE
 from ...core.errors import check_range
 from ..compat.samplers import is_cfg_pp
-from ..steps.batch import Batch, Evaluation
-from ..steps.feature import Call, Evaluate, Feature
+from ..steps.evaluation import Evaluation
+from ..steps.feature import Evaluate, Feature
 
 
 @dataclass(frozen=True)
@@ -33,22 +34,21 @@ class AdaptiveCFG(Feature[Guidance]):
     saves_time = True
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        self._cutoff = self.setup.sigma_at(self.settings.cutoff_percent)
-        self.parts_pages = self.settings.similarity < 1
+        self._cutoff = self.request.sigma_at(self.settings.cutoff_percent)
         self._settled: set[Picture] = set()
         return self.settings != Guidance() and self.may_save("Adaptive CFG", self._why_not())
 
     def _why_not(self) -> str | None:
-        guider = self.setup.guider
-        if self.setup.fitted:
+        guider = self.request.guider
+        if self.request.fit:
             return "Fitted Steps counts on guidance in every step"
-        if is_cfg_pp(self.setup.sampler) or guider.model_options.get("disable_cfg1_optimization"):
+        if is_cfg_pp(self.request.sampler) or guider.model_options.get("disable_cfg1_optimization"):
             return "the sampler or another patch needs the unconditional pass"
         if getattr(guider, "uncond_model_patcher", None) is not None:
             return "the negative prompt runs on another model"
         if all(math.isclose(getattr(guider, scale, 1.0), 1.0) for scale in ("cfg", "cfg1", "cfg2")):
             return "at cfg 1 there is no unconditional pass to save"
-        if self.setup.adds_noise and self.settings.cutoff_percent > 0 and self.setup.steps.sigmas[0] < self._cutoff:
+        if self.request.adds_noise and self.settings.cutoff_percent > 0 and self.request.steps.sigmas[0] < self._cutoff:
             return "this pass starts past the cut"
         return None
 
@@ -56,24 +56,32 @@ class AdaptiveCFG(Feature[Guidance]):
         # A pass without the positive prompt has nothing to stand in for a cut branch.
         if POSITIVE not in evaluation.branches:
             return inner(evaluation)
-        guided = set(evaluation.guided) - self._settled if evaluation.level >= self._cutoff else set()
-        outputs = inner(replace(evaluation, guided=guided))
+        pictures, positive = evaluation.pictures, evaluation.branches.index(POSITIVE)
         # Any CFG formula leaves a prediction as it is if every branch has it.
-        if rows := [row for row, page in enumerate(evaluation.pages) if page not in guided]:
-            positive = outputs[evaluation.branches.index(POSITIVE)][rows]
-            for output, branch in zip(outputs, evaluation.branches, strict=True):
-                if branch:
-                    output[rows] = positive
+        if evaluation.level < self._cutoff or len(self._settled) == len(pictures):
+            conds = [prompts if slot == positive else None for slot, prompts in enumerate(evaluation.conds)]
+            outputs = inner(replace(evaluation, conds=conds))
+            return [
+                outputs[positive].clone() if branch else out
+                for out, branch in zip(outputs, evaluation.branches, strict=True)
+            ]
+        settled = [row for row, picture in enumerate(pictures) if picture in self._settled]
+        outputs = inner(evaluation)
+        for row, slot in itertools.product(settled, range(len(outputs))):
+            if evaluation.branches[slot]:
+                outputs[slot][row] = outputs[positive][row]
         return outputs
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         """Ends guidance for each page whose two predictions have come to agree."""
-        outputs = inner(batch)
-        ran = {name: own for name, own, cut in zip(batch.evaluation.branches, outputs, batch.conds, strict=True) if cut}
-        if self.parts_pages and not batch.evaluation.nth_pass and {POSITIVE, NEGATIVE} <= ran.keys():
+        outputs = inner(evaluation)
+        ran = {
+            name: out for name, out, conds in zip(evaluation.branches, outputs, evaluation.conds, strict=True) if conds
+        }
+        if self.settings.similarity < 1 and not evaluation.nth_pass and {POSITIVE, NEGATIVE} <= ran.keys():
             agreed = F.cosine_similarity(ran[POSITIVE].flatten(1), ran[NEGATIVE].flatten(1)) >= self.settings.similarity
-            self._settled.update(own for own, agrees in zip(batch.pictures, agreed.tolist(), strict=True) if agrees)
+            self._settled.update(itertools.compress(evaluation.pictures, agreed.tolist()))
         return outputs
 
-    def forget(self) -> None:
+    def end_batch(self) -> None:
         self._settled.clear()

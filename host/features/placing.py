@@ -12,8 +12,8 @@ from torch import Tensor
 from ...core.masks.words import is_placed, placing_bias
 from ...core.sharing.settings import Sharing
 from ..compat.neighbours import coupled
-from ..steps.batch import Batch, Options
-from ..steps.feature import Call, Feature
+from ..steps.evaluation import Evaluation, Options
+from ..steps.feature import Evaluate, Feature
 from ..steps.layers import Attention, attention, biased_attention, grid_of, hooked, takes_bias, upload
 
 
@@ -22,23 +22,29 @@ class Placing(Feature[Sharing]):
     patches_layers = True
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        return self.setup.lineup.routing is not None and not self.setup.lineup.in_turn
+        return self.plan.routing is not None and not self.plan.by_reference
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
-        if any(is_placed(picture, batch.evaluation.regions.get(picture)) for picture in batch.pictures):
-            batch = hooked(batch, "attn2", self.setup.layout.stacks, partial(_attend, batch, {}))
-        return inner(batch)
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        if any(is_placed(picture, evaluation.regions.get(picture)) for picture in evaluation.pictures):
+            evaluation = hooked(evaluation, "attn2", self.request.layout.stacks, partial(_attend, evaluation, {}))
+        return inner(evaluation)
 
 
 def _attend(
-    batch: Batch, known: dict[Hashable, Any], owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
+    evaluation: Evaluation,
+    known: dict[Hashable, Any],
+    owner: Attention,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    options: Options,
 ) -> Tensor:
     if (alike := (tuple(options["uuids"]), grid_of(options))) not in known:
         bias = torch.zeros(len(q), q.shape[1], k.shape[1])
-        for own, row in zip(bias, batch.rows(options, len(q), coupled), strict=True):
-            regions = batch.evaluation.regions.get(row.picture)
+        for scores, row in zip(bias, evaluation.rows(options, len(q), coupled), strict=True):
+            regions = evaluation.regions.get(row.picture)
             if row.role.story and row.role.window is None and is_placed(row.picture, regions):
-                own.copy_(row.over_keys(placing_bias(row.picture, regions, grid_of(options)), k.shape[1]))
+                scores.copy_(row.over_keys(placing_bias(row.picture, regions, grid_of(options)), k.shape[1]))
         known[alike] = upload(bias, q), upload(bias.flatten(1).any(1)[:, None, None], q)
     bias, placed = known[alike]
     biased = biased_attention(options, q, k, v, bias)

@@ -17,8 +17,8 @@ from ...core.masks.regions import BACKGROUND
 from ...core.seeds import generator
 from ...kernels.pruning import prune, take
 from ..compat.neighbours import why_no_subsets
-from ..steps.batch import Batch, Options
-from ..steps.feature import Call, Feature
+from ..steps.evaluation import Evaluation, Options
+from ..steps.feature import Evaluate, Feature
 from ..steps.layers import SELECTED, SLOTS, grid_of, on_grid, upload, with_options
 
 # Each 2x2 cell keeps one token.
@@ -43,23 +43,23 @@ class TokenPruning(Feature[Pruning]):
         return (
             self.settings.ratio > 0
             and self.has_attention("Token Pruning")
-            and self.may_save("Token Pruning", why_no_subsets(self.setup.guider.model_options))
+            and self.may_save("Token Pruning", why_no_subsets(self.request.guider.model_options))
         )
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
-        patches = dict(batch.options["transformer_options"].get("patches", {}))
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        patches = dict(evaluation.options["transformer_options"].get("patches", {}))
         # Innermost, so that other packs' output patches see every token.
-        patches["attn1_patch"] = [*patches.get("attn1_patch", []), partial(self._prune, batch, {})]
+        patches["attn1_patch"] = [*patches.get("attn1_patch", []), partial(self._prune, evaluation, {})]
         patches["attn1_output_patch"] = [on_grid, *patches.get("attn1_output_patch", [])]
-        return inner(with_options(batch, patches=patches))
+        return inner(with_options(evaluation, patches=patches))
 
     def _prune(
-        self, batch: Batch, known: dict[Hashable, Any], q: Tensor, k: Tensor, v: Tensor, options: Options
+        self, evaluation: Evaluation, known: dict[Hashable, Any], q: Tensor, k: Tensor, v: Tensor, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
         if options.get(SELECTED) is not None:
             return q, k, v
         if (alike := (tuple(options["uuids"]), grid_of(options))) not in known:
-            known[alike] = _noise_and_labels(batch, q, options)
+            known[alike] = _noise_and_labels(evaluation, q, options)
         positions, options[SLOTS] = prune(q, grid_of(options), self.settings.ratio, *known[alike])
         (rows, tokens, width), count = q.shape, positions.shape[1]
         saved = 4 * width * (tokens - count) + 2 * (tokens**2 - count**2) - tokens * (tokens // 4)
@@ -68,12 +68,12 @@ class TokenPruning(Feature[Pruning]):
         return kept, kept, kept
 
 
-def _noise_and_labels(batch: Batch, q: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
-    rows, grid, count = batch.rows(options, len(q)), grid_of(options), q.shape[1]
-    draws = [generator(row.picture.seed, "pruning", batch.evaluation.step, *grid) for row in rows]
-    noise = cast_to_device(NOISE * torch.stack([torch.randn(count, generator=own) for own in draws]), q.device, None)
-    labels = [batch.labels(row, grid) if batch.evaluation.shares else None for row in rows]
-    if all(own is None for own in labels):
+def _noise_and_labels(evaluation: Evaluation, q: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
+    rows, grid, count = evaluation.rows(options, len(q)), grid_of(options), q.shape[1]
+    draws = [generator(row.picture.seed, "pruning", evaluation.step, *grid) for row in rows]
+    noise = cast_to_device(NOISE * torch.stack([torch.randn(count, generator=draw) for draw in draws]), q.device, None)
+    labels = [evaluation.labels(row, grid) if evaluation.shares else None for row in rows]
+    if all(found is None for found in labels):
         return noise, None
-    filled = np.stack([np.full(count, BACKGROUND) if own is None else own for own in labels])
+    filled = np.stack([np.full(count, BACKGROUND) if found is None else found for found in labels])
     return noise, upload(torch.from_numpy(filled), q)

@@ -1,164 +1,164 @@
 """Shared attention: each page reads its characters' keys and values from their sources.
 
-A source in the same batch is read where it stands. For later batches, what it lends waits in the bank, which lasts one
-evaluation. A source that is remembered from an earlier run puts the same into the bank, and is not drawn.
+Those are in the key-value cache, read at the nearest noise level. Only under `all_to_all` do pages read one another
+where they stand in the batch.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
-from ...core.book.pictures import Picture
+from ...core.book.pictures import Finished, Picture
+from ...core.book.rows import POSITIVE
 from ...core.errors import SamecastError
-from ...core.sharing.routing import Routing, Trait
+from ...core.layout import Size, StackKey
+from ...core.sharing.keys import Subject, levels_for, nearest_level
+from ...core.sharing.layer import LayerRouting
+from ...core.sharing.routing import Routing
 from ...core.sharing.settings import Sharing
-from ...core.sharing.wiring import Bank, Loan, Wiring
-from ...kernels.attention import Routes, pack, routed_
+from ...kernels.attention import PackedGroups, pack, routed_
 from ..compat.neighbours import retiled
-from ..compat.refusals import broken_anchor
-from ..steps.batch import Batch, Evaluation, Options
-from ..steps.feature import Call, Evaluate, Feature
+from ..compat.refusals import broken_source, hooks_never_ran
+from ..compat.samplers import runs_negative
+from ..families.noise import noise_of
+from ..steps.evaluation import Evaluation, Options
+from ..steps.feature import Evaluate, Feature
 from ..steps.layers import SELECTED, SLOTS, Attention, attention, biased_attention, grid_of, hooked, on_grid, upload
 
-_NODE = "Shared Attention Patch"
-# What a mask is taken to cover, when reserving memory for the bank.
+# What a character's mask is taken to cover, when reserving memory for its keys.
 _MASK_SHARE = 0.5
-_USUAL_MASK_SHARE = 0.3
 # Until this share of the way a figure is still finding its place, and one that reads a look can fade out.
 _FORMED_PERCENT = 0.15
 
-
-class Wired(NamedTuple):
-    """What a call's layers of one size have in common."""
-
-    routes: list[Routes]
-    # Whether the routes leave nothing of the plain attention.
-    complete: bool
-    # The tokens that go into the bank, loan after loan.
-    lent: Tensor | None
-    loans: dict[Loan, int]
+# What a call's layers of one size have in common: the groups, and whether they leave nothing of the plain attention.
+Packed = tuple[list[PackedGroups], bool]
 
 
 class SharedAttention(Feature[Sharing]):
     order = 40
     patches_layers = True
-    # Whether any page has read anything.
-    _shared = False
-    _fired = False
+    # The bytes of RAM that looks' keys and values may take.
+    BUDGET: ClassVar[float] = 0.75 * min(8 * 2**30, psutil.virtual_memory().total / 4)
+    # Whether any page has read anything, and whether the hooks have run at all.
+    _shared = _fired = False
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        if not self.setup.lineup.routing or self.setup.lineup.in_turn:
+        if not self.plan.routing or self.plan.by_reference:
             return False
-        self._routing: Routing = self.setup.lineup.routing
-        self._from, self._to = map(self.setup.sigma_at, (self.settings.start_percent, self.settings.end_percent))
-        self._formed = self.setup.sigma_at(_FORMED_PERCENT)
-        self._banks: defaultdict[Hashable, Bank] = defaultdict(Bank)
-        # Pictures with no whole-page prompt in a branch just now, and so nothing to lend.
-        self._silent: set[tuple[Picture, str | None]] = set()
+        request = self.request
+        self._routing: Routing = self.plan.routing
+        self._from, self._to = map(request.sigma_at, (self.settings.start_percent, self.settings.end_percent))
+        self._formed = request.sigma_at(_FORMED_PERCENT)
+        sigmas = [sigma for sigma in request.steps.sigmas[:-1] if self._to <= sigma <= self._from]
+        # The noise levels that sources are read at.
+        self.levels = levels_for(sigmas, noise_of(request.sampling).levels)
+        # The branches that sources are read in.
+        guided = runs_negative(request.guider, request.sampler) and self._routing.strength(positive=False)
+        self.branches = [
+            POSITIVE,
+            *(name for name, conds in request.conds.items() if guided and conds and name != POSITIVE),
+        ]
+        # The level that is on the device, and for each stack all the batch's sources at that level.
+        self._level: float | None = None
+        self._on_device: dict[StackKey, Tensor] = {}
+        self._check_room()
         return True
 
-    def memory(self, group: Sequence[Picture]) -> float:
-        return sum(self._share(own, _MASK_SHARE) for own in group) * self._whole_page
+    def _check_room(self) -> None:
+        """All that one picture reads must be in RAM at once. Pages that read one another in a batch need none."""
+        for picture in self.plan.pictures:
+            cached = [
+                found
+                for found in self.subjects([picture])
+                if not self.plan.all_to_all or isinstance(found.source, Finished)
+            ]
+            if self._bytes(cached, picture.size) * len(self.levels) > psutil.virtual_memory().total:
+                raise SamecastError(
+                    f"Shared Attention Patch: {picture.label} reads more pictures than fit in this computer's memory, "
+                    "so give it fewer reference views or anchors, or turn all_to_all off."
+                )
 
-    @property
-    def _whole_page(self) -> int:
-        """The bytes of its keys and values in one evaluation."""
-        setup = self.setup
-        numbers = sum(2 * stack.depth * stack.tokens(setup.size) * stack.width for stack in setup.layout.shared)
-        return numbers * setup.bytes_a_number
+    def subjects(self, batch: Sequence[Picture]) -> list[Subject]:
+        """All that these pictures read."""
+        reads = (read for picture in batch for read in self.plan.reads[picture].items())
+        return list({Subject(source, self._routing.subject_of(trait)): 0 for trait, found in reads for source in found})
 
-    def _share(self, picture: Picture, of_a_mask: float) -> float:
-        """How much of its page a picture lends."""
-        traits = self.setup.lineup.lends.get(picture, [])
-        if not traits or not self._routing.masking:
-            return bool(traits)
-        return 1 if Trait(picture.place or "") in traits else of_a_mask * (1 + any(own.bare for own in traits))
+    def memory(self, batch: Sequence[Picture]) -> float:
+        return self._bytes(self.subjects(batch), batch[0].size)
 
-    @property
-    def lending_size(self) -> float:
-        """The bytes that one source is expected to lend in the whole run."""
-        shares = [self._share(own, _USUAL_MASK_SHARE) for own in self.setup.lineup.lends]
-        return sum(shares) / max(len(shares), 1) * self._whole_page * self.setup.steps.count
+    def _bytes(self, subjects: Sequence[Subject], size: Size) -> float:
+        """What these subjects' keys and values are expected to take at one level."""
+        numbers = sum(2 * stack.depth * stack.tokens(size) * stack.width for stack in self.request.layout.shared)
+        pictures = sum(_MASK_SHARE if name in source.names else 1 for source, name in subjects)
+        return pictures * len(self.branches) * numbers * self.request.bytes_a_number
+
+    def allows(self, batch: Sequence[Picture]) -> bool:
+        return self.memory(batch) <= max(self.BUDGET / max(len(self.levels), 1), self.memory(batch[:-1]))
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
-        if not self._shares_at(evaluation.level) or evaluation.model is not self.setup.guider.inner_model:
-            return inner(evaluation)
-        lineup, guided = self.setup.lineup, evaluation.guided
-        # A source keeps its unconditional pass while a reader needs it.
-        guided = set(lineup.with_sources(guided)) if self._routing.strength(False) else guided
-        try:
-            evaluation.lenders.fill(self._banks, self._silent, evaluation.x.device)
-            pictures = lineup.with_sources(evaluation.pictures, evaluation.lenders.kept)
-            outputs = inner(replace(evaluation, pictures=pictures, guided=guided, shares=True))
-            evaluation.lenders.take(self._banks, self._silent)
-            return outputs
-        finally:
-            self._banks.clear()
-            self._silent.clear()
+        shares = bool(self.levels) and self._to <= evaluation.level <= self._from
+        return inner(replace(evaluation, shares=shares))
 
-    def call(self, batch: Batch, inner: Call) -> list[Tensor]:
-        sources = [row for row, picture in enumerate(batch.pictures) if picture in self.setup.lineup.lends]
-        if batch.evaluation.shares:
-            silent = set(batch.evaluation.branches) - {role.branch for role in batch.roles.values() if role.lends}
-            self._silent.update((picture, branch) for picture in batch.pictures for branch in silent)
-            batch = hooked(batch, "attn1", self.setup.layout.shared, partial(self._attend, batch, {}))
-        outputs = inner(batch)
-        if batch.evaluation.shares and batch.last:
-            self._check_fired()
-        # One broken anchor would spoil every page that reads it.
-        finite = torch.stack(outputs, 1).isfinite().flatten(1).all(1).tolist() if sources else []
-        if broken := [batch.pictures[row] for row in sources if not finite[row]]:
-            raise broken_anchor(min(broken, key=self.setup.lineup.pictures.index).label)
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        if not evaluation.shares or not any(self.plan.reads[picture] for picture in evaluation.pictures):
+            return inner(evaluation)
+        level = nearest_level(self.levels, evaluation.level)
+        if level != self._level:
+            self._level, self._on_device = level, {}
+        outputs = inner(hooked(evaluation, "attn1", self.request.layout.shared, partial(self._attend, evaluation, {})))
+        if not self._fired:
+            raise hooks_never_ran()
+        if self.plan.all_to_all:
+            # One broken page would spoil all the others.
+            finite = torch.stack(outputs, 1).isfinite().flatten(1).all(1).tolist()
+            if not all(finite):
+                raise broken_source(evaluation.pictures[finite.index(False)].label)
         return outputs
 
-    def finish(self, sampled: Collection[Picture]) -> None:
-        lineup, levels = self.setup.lineup, self.setup.steps.sigmas[:-1]
-        if (in_range := any(map(self._shares_at, levels))) and sampled:
-            self._check_fired()
-        if levels and not self._shared and (not lineup.lends or not in_range or any(map(lineup.sources, sampled))):
-            if not lineup.lends:
-                reason = "nobody is on two pages or has a reference"
-            elif in_range:
-                reason = "no character was found in time. Take more steps, or check each Character's subject"
-            else:
-                reason = "no step lies between start_percent and end_percent. Set them further apart"
-            self.notes.append(f"Nothing was shared, because {reason}.")
+    def end_batch(self) -> None:
+        self._level, self._on_device = None, {}
 
-    def _shares_at(self, level: float) -> bool:
-        return self._to <= level <= self._from
-
-    def _check_fired(self) -> None:
-        if not self._fired:
-            raise SamecastError(
-                f"{_NODE}: its hooks never ran, so remove the node that replaces or compiles the model."
-            )
+    def finish(self, drawn: Collection[Picture]) -> None:
+        if len(self.request.sigmas) < 2 or self._shared:
+            return
+        if not self.plan.all_sources:
+            reason = "nobody is on two pages or has a reference"
+        elif not self.levels:
+            reason = "no step lies between start_percent and end_percent. Set them further apart"
+        elif any(map(self.plan.sources, drawn)):
+            reason = "no character was found in time. Take more steps, or check each Character's subject"
+        else:
+            return
+        self.notes.append(f"Nothing was shared, because {reason}.")
 
     def _attend(
         self,
-        batch: Batch,
-        known: dict[Hashable, Wired],
+        evaluation: Evaluation,
+        known: dict[Hashable, Packed],
         owner: Attention,
         q: Tensor,
         k: Tensor,
         v: Tensor,
         options: Options,
     ) -> Tensor:
-        self._fired = True
-        bank = self._banks[options["block"], options["block_index"]]
-        stack = None if options.get(SELECTED) is None else options["block"]
-        replaces = options["block"] in self.setup.layout.finest and batch.evaluation.level <= self._formed
-        alike = (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, len(bank), stack, replaces)
-        if alike not in known:
-            known[alike] = self._wire(batch, bank, q, k, options, replaces)
-        routes, complete, lent, loans = known[alike]
+        self._fired, stack, level = True, options["block"], nearest_level(self.levels, evaluation.level)
+        cached = {subject: keys.levels[level][stack] for subject, keys in evaluation.cached.items()}
+        replaces = stack in self.request.layout.finest and evaluation.level <= self._formed
+        counts = tuple(len(keys.clothes) for keys in cached.values())
+        selected = None if options.get(SELECTED) is None else stack
+        if (
+            alike := (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, counts, selected, replaces)
+        ) not in known:
+            clothes = {subject: keys.clothes for subject, keys in cached.items()}
+            known[alike] = self._route(evaluation, clothes, q, k, options, replaces)
+        groups, complete = known[alike]
 
         if complete:
             out = q.new_zeros(q.shape)
@@ -166,36 +166,43 @@ class SharedAttention(Feature[Sharing]):
         else:
             # Another pack's attention may hand back its own input, which we must not write into.
             out = (owner(q, k, v, options) if owner is attention else owner(q, k, v, options).clone()).contiguous()
-        keys, values = (on_grid(own, options).flatten(0, 1) for own in (k, v))
-        if routes:
-            pools = [[keys, *bank.keys], [values, *bank.values]]
-            if SLOTS in options and self._routing.by_place:
-                routes = [own.through(options[SLOTS], q.shape[1]) for own in routes]
-            elif SLOTS in options:
-                pools = [[*pool, kept.flatten(0, 1)] for pool, kept in zip(pools, (k, v), strict=True)]
-            k, v = (torch.cat(pool) if len(pool) > 1 else pool[0] for pool in pools)
-            for own in routes:
-                routed_(out.flatten(0, 1), partial(biased_attention, options), q.flatten(0, 1), k, v, own)
-                self.flops += 4 * own.queries.numel() * own.keys.shape[1] * q.shape[2]
-            self._shared = True
-        if lent is not None:
-            bank.keep(keys[lent], values[lent], loans)
+        if not groups:
+            return out
+        pools = [[on_grid(tokens, options).flatten(0, 1)] for tokens in (k, v)]
+        if cached:
+            if stack not in self._on_device:
+                self._on_device[stack] = torch.cat([upload(keys.tensor, k) for keys in cached.values()], 2)
+            pools = [
+                [*pool, kept] for pool, kept in zip(pools, self._on_device[stack][options["block_index"]], strict=True)
+            ]
+        if SLOTS in options and self._routing.by_place:
+            groups = [packed.through(options[SLOTS], q.shape[1]) for packed in groups]
+        elif SLOTS in options:
+            pools = [[*pool, kept.flatten(0, 1)] for pool, kept in zip(pools, (k, v), strict=True)]
+        k, v = (torch.cat(pool) if len(pool) > 1 else pool[0] for pool in pools)
+        for packed in groups:
+            routed_(out.flatten(0, 1), partial(biased_attention, options), q.flatten(0, 1), k, v, packed)
+            self.flops += 4 * packed.queries.numel() * packed.keys.shape[1] * q.shape[2]
+        self._shared = True
         return out
 
-    def _wire(self, batch: Batch, bank: Bank, q: Tensor, k: Tensor, options: Options, replaces: bool) -> Wired:
-        rows, grid, selected = batch.rows(options, len(q)), grid_of(options), options.get(SELECTED)
+    def _route(
+        self, evaluation: Evaluation, cached: dict[Subject, Any], q: Tensor, k: Tensor, options: Options, replaces: bool
+    ) -> Packed:
+        rows, grid, selected = evaluation.rows(options, len(q)), grid_of(options), options.get(SELECTED)
         if SLOTS not in options and selected is None and not q.shape[1] == k.shape[1] == grid[0] * grid[1]:
             raise retiled()
-        labels = [batch.labels(row, grid, row.picture in self.setup.lineup.changing) for row in rows]
-        step = batch.evaluation.step
-        wiring = Wiring(
-            self.setup.lineup, self._routing, step, rows, labels, grid, q.shape[1], SLOTS in options, selected, replaces
+        labels = [
+            evaluation.labels(row, grid, any(trait.bare for trait in self.plan.reads[row.picture])) for row in rows
+        ]
+        layer = LayerRouting(
+            *(self.plan, self._routing, evaluation.step, rows, labels, grid, cached, self.branches),
+            queries=q.shape[1],
+            pruned=SLOTS in options,
+            selected=selected,
+            replaces=replaces,
         )
-        routes = wiring.routes(bank, self._silent)
-        packed = [Routes(*(upload(part, q) for part in pack(own, q.shape[1], k.shape[1]))) for own in routes]
-        at_full_strength = sum(route.strength == 1 for own in routes for route in own)
-        complete = not self._routing.by_place and at_full_strength == len(rows)
-        if not wiring.lent or (batch.last and not batch.evaluation.lenders.keeping):
-            return Wired(packed, complete, None, {})
-        lent = torch.from_numpy(np.concatenate(list(wiring.lent.values())))
-        return Wired(packed, complete, upload(lent, q), {loan: len(own) for loan, own in wiring.lent.items()})
+        kinds = layer.groups()
+        packed = [PackedGroups(*(upload(part, q) for part in pack(kind, q.shape[1], k.shape[1]))) for kind in kinds]
+        at_full_strength = sum(group.strength == 1 for kind in kinds for group in kind)
+        return packed, not self._routing.by_place and at_full_strength == len(rows)

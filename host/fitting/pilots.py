@@ -66,11 +66,11 @@ class _Pilots:
         self._progress = comfy.utils.ProgressBar(cost)
 
     def draw(self, pilots: Sequence[int], sampler: Any, sigmas: Tensor) -> Tensor:
-        """In the sampler's own scale."""
+        """The pilots' latents, in the sampler's own scale."""
 
-        def advance(*_: Any) -> None:
+        def advance(_: int, __: Tensor, ___: Tensor, calls: int) -> None:
             comfy.model_management.throw_exception_if_processing_interrupted()
-            self._progress.update(len(pilots))
+            self._progress.update(len(pilots) * (len(sigmas) - 1) / calls)
 
         empty = torch.zeros(len(pilots), 1, self._case.side, self._case.side)
         empty = comfy.sample.fix_empty_latent_channels(self._checkpoint.model, empty)
@@ -84,16 +84,19 @@ class _Pilots:
     def finely(self, pilots: Sequence[int]) -> FineRun:
         sigmas = noise_of(self._checkpoint.sampling).fine_sigmas(self._checkpoint.sampling, FINE_STEPS)
         leaps = int(sigmas[0] > 2 * ALL_NOISE)
-        seen: list[tuple[Tensor, Tensor]] = []
+        # For each batch, the latents and the prediction at each step.
+        seen: list[list[Tensor]] = []
 
         def solve(predict: Predict, x: Tensor) -> Tensor:
+            seen.append([])
+
             def model(x: Tensor, sigma: Tensor) -> Tensor:
                 denoised, _ = predict(x, float(sigma[0]))
                 if not denoised.isfinite().all():
                     raise SamecastError(
                         "Fitted Steps: its trial pages turned to NaN or infinity, so run the model in bf16 or fp32."
                     )
-                seen.append((x.cpu().clone(), denoised.cpu()))
+                seen[-1].append(torch.stack([x, denoised]).cpu())
                 return denoised
 
             if leaps:
@@ -102,15 +105,20 @@ class _Pilots:
             return drawn
 
         finished = self.draw(pilots, as_sampler(solve), sigmas)
-        latents, predictions = map(torch.stack, zip(*seen, strict=True))
+        latents, predictions = torch.cat([torch.stack(steps, 1) for steps in seen], 2)
         return FineRun(sigmas[:-1].tolist(), latents, predictions, finished)
 
     def fit(self, pilots: Sequence[int], fine: FineRun, sigmas: Sequence[float]) -> tuple[Solver, Tensor]:
-        found: list[tuple[Solver, Tensor]] = []
+        def predict_all(x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
+            """Each step's weights need every pilot, so each step is a sampling of its own, batch by batch."""
+            found: list[tuple[Tensor, Tensor]] = []
 
-        def solve(predict: Predict, x: Tensor) -> Tensor:
-            found.append(fit_solver(predict, x, fine, sigmas))
-            return found[0][1].to(x)
+            def once(predict: Predict, batch: Tensor) -> Tensor:
+                found.append(predict(x[sum(len(part) for part, _ in found) :][: len(batch)].to(batch), sigma))
+                return batch
 
-        self.draw(pilots, as_sampler(solve), torch.tensor([*sigmas, 0]))
-        return found[0]
+            self.draw(pilots, as_sampler(once), torch.tensor([sigma, 0]))
+            denoised, guidance = (torch.cat(parts).cpu() for parts in zip(*found, strict=True))
+            return denoised, guidance
+
+        return fit_solver(predict_all, fine.latents[0], fine, sigmas)

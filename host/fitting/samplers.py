@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ...core.speed.fitted.solver import Predict, Solver
-from ..steps.batch import Options
+from ..steps.evaluation import Options
 
 
 def as_sampler(solve: Callable[[Predict, Tensor], Tensor]) -> Any:

@@ -13,8 +13,8 @@ from ...core.errors import SamecastError, check_range
 from ...core.speed.fitted.fit import FEWEST, MOST, Case, Fit, parse_fit
 from ...core.story.text import listed
 from ..compat.samplers import is_cfg_pp, is_lcm
-from ..steps.course import Course
 from ..steps.feature import Feature
+from ..steps.request import SampleRequest
 from . import store
 from .checkpoint import Checkpoint
 from .pilots import make_fit
@@ -44,37 +44,37 @@ class FittedSteps(Feature[Fitting]):
     saves_time = True
 
     @classmethod
-    def steer(cls, settings: Fitting, course: Course) -> Course:
-        if reason := _why_not(course):
-            return replace(course, notes=[f"{NODE} left the sampler's own steps as they are, because {reason}."])
-        checkpoint = Checkpoint(course.guider.model_patcher, settings.clip)
-        area = course.latent.shape[-2:].numel()
-        case = Case.nearest(checkpoint.fingerprint(), course.guider.cfg, area, settings.evaluations)
+    def steer(cls, settings: Fitting, request: SampleRequest) -> SampleRequest:
+        if reason := _why_not(request):
+            return replace(request, notes=[f"{NODE} left the sampler's own steps as they are, because {reason}."])
+        checkpoint = Checkpoint(request.guider.model_patcher, settings.clip)
+        area = request.latent.shape[-2:].numel()
+        case = Case.nearest(checkpoint.fingerprint(), request.guider.cfg, area, settings.evaluations)
         fit, origin = _fit_for(checkpoint, case, settings.pasted)
         won = fit.lead >= 0
         sampler, sigmas = fitted_pair(fit.solver) if won else stock_pair(fit.rival, checkpoint.model, case.evaluations)
         notes = [_verdict(fit, won), origin]
         return replace(
-            course, sampler=sampler, sigmas=sigmas, notes=notes, asked_steps=course.steps.count, fit=str(fit)
+            request, sampler=sampler, sigmas=sigmas, notes=notes, asked_steps=request.steps.count, fit=str(fit)
         )
 
     def start(self, earlier: Sequence[Feature[Any]]) -> bool:
         return False
 
 
-def _why_not(course: Course) -> str | None:
-    guider = course.guider
-    if course.masked:
+def _why_not(request: SampleRequest) -> str | None:
+    guider = request.guider
+    if request.mask is not None:
         return "only part of the picture is repainted"
-    if course.midway or not course.adds_noise or course.sigmas[0] < course.sampling.percent_to_sigma(_LATEST_START):
+    if request.from_pictures or not request.adds_noise or request.sigmas[0] < request.sigma_at(_LATEST_START):
         return "this pass starts part of the way, as with denoise below 1"
-    if course.sigmas[-1]:
+    if not request.finishes:
         return "this pass stops part of the way"
     if type(guider).predict_noise is not comfy.samplers.CFGGuider.predict_noise:
         return "the guider is not a plain cfg"
-    if is_cfg_pp(course.sampler):
+    if is_cfg_pp(request.sampler):
         return "a CFG++ sampler guides in its own way"
-    if (guider.cfg <= _DISTILLED_CFG and course.steps.count <= _DISTILLED_STEPS) or is_lcm(course.sampler):
+    if (guider.cfg <= _DISTILLED_CFG and request.steps.count <= _DISTILLED_STEPS) or is_lcm(request.sampler):
         return "these are the settings of a few-step model, such as Lightning"
     if "easycache" in guider.model_options["transformer_options"]:
         return "EasyCache or LazyCache already skips steps"

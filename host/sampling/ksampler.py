@@ -19,37 +19,28 @@ Latent = dict[str, Any]
 
 def sample(
     model: Any,
+    latent_image: Latent,
     seed: int,
     steps: int,
-    cfg: float,
-    sampler_name: str,
-    scheduler: str,
-    positive: Any,
-    negative: Any,
-    latent_image: Latent,
-    denoise: float,
     callback: Callable[..., None] | None = None,
+    **settings: Any,
 ) -> Result:
+    """`settings` are KSampler's other inputs."""
     samples = comfy.sample.fix_empty_latent_channels(
         model, latent_image["samples"], latent_image.get("downscale_ratio_spacial")
     )
     # Whoever brings a callback is counting steps, which a remembered page does not take.
-    with collecting(model, remember=callback is None) as (own, results):
+    with collecting(model, remember=callback is None) as (collected, results):
         samples = comfy.sample.sample(
-            own,
+            collected,
             comfy.sample.prepare_noise(samples, seed, latent_image.get("batch_index")),
             steps,
-            cfg,
-            sampler_name,
-            scheduler,
-            positive,
-            negative,
-            samples,
-            denoise=denoise,
+            latent_image=samples,
             noise_mask=latent_image.get("noise_mask"),
             callback=callback or _preview_all_pages(model, steps),
             disable_pbar=callback is not None or not comfy.utils.PROGRESS_BAR_ENABLED,
             seed=seed,
+            **settings,
         )
         return replace(results[0], latents=samples) if results else Result(samples)
 

@@ -5,24 +5,20 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
-from ...core.book.book import Book
-from ...core.book.rows import POSITIVE
 from ...core.output.report import write_report
-from ...core.output.result import Result, Work
+from ...core.output.result import Result
 from ..families.known import family_of
 from ..key import KEY
-from ..prompts import book_in
 from ..seams import check_host
-from ..steps.course import Course
-from .run import Features, Run
-from .sizes import with_anchors_drawn
+from ..steps.noise import with_room
+from ..steps.request import SampleRequest
+from .run import Features, run
 
 
 def features_of(model: Any) -> Features:
@@ -34,7 +30,9 @@ def patched(model: Any, node: str, changes: Features) -> Any:
     check_host(node)
     family_of(model.model, node)
     clone = _wrapped(model.clone(), _log, remember=True)
-    clone.model_options[KEY] = {kind: own for kind, own in {**features_of(model), **changes}.items() if own is not None}
+    clone.model_options[KEY] = {
+        kind: kept for kind, kept in {**features_of(model), **changes}.items() if kept is not None
+    }
     return clone
 
 
@@ -74,23 +72,15 @@ def _outer_sample(
     **kwargs: Any,
 ) -> Tensor:
     guider = executor.class_obj
-    course = Course(guider, sampler, sigmas, noise, latent, mask, seed or 0)
+    request = SampleRequest(guider, guider.conds, sampler, sigmas, noise, latent, mask, seed or 0)
 
-    asked, book, extra = features_of(guider), book_in(guider.conds.get(POSITIVE, [])), Work()
+    def run_host(noise: Tensor, latent: Tensor, *inputs: Any) -> Any:
+        shapes = {"latent_shapes": [latent.shape]} if "latent_shapes" in kwargs else {}
+        # Reading a picture has no callback, and shows no bar.
+        quiet = disable_pbar or inputs[-1] is None
+        return executor(
+            noise, latent, *inputs, quiet, with_room(seed) if seed and request.book else seed, **kwargs | shapes
+        )
 
-    def draw(own: Course, book: Book | None) -> Result:
-        shapes = {"latent_shapes": [own.latent.shape]} if "latent_shapes" in kwargs else {}
-
-        def sample(noise: Tensor, sampler: Any, sigmas: Tensor) -> Any:
-            return executor(
-                noise, own.latent, sampler, sigmas, own.mask, callback, disable_pbar, seed, **kwargs | shapes
-            )
-
-        return Run(asked, own, book, remember).draw(sample)
-
-    if book:
-        book, extra = with_anchors_drawn(asked, course, book, draw)
-    result = draw(course, book)
-    result = replace(result, work=result.work + extra)
-    take(result)
+    take(result := run(features_of(guider), request, remember, run_host, callback))
     return result.latents

@@ -2,163 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from comfy.patcher_extension import WrappersMP, add_wrapper_with_key
 from torch import Tensor
 
 from ...core.book.book import Book
+from ...core.book.making import Job
+from ...core.book.passes import Pass, pass_that_drew, thumbnails_of
+from ...core.book.pictures import Picture
+from ...core.cache import Drawing
+from ...core.output.progress import Progress
 from ...core.output.result import Result, Work
-from ...core.sharing.batches import in_groups
-from ...core.sharing.lineup import Lineup, line_up
+from ...core.sharing.plan import Plan, plan_run
 from ...core.sharing.routing import routing_for
 from ...core.sharing.settings import Masking
+from ..caching.caches import RunCache
 from ..compat import refusals
 from ..compat.neighbours import check_neighbours
 from ..compat.samplers import guidance_scale, runs_negative
-from ..families.family import Family, Route
+from ..families.family import Route
 from ..features.compiling import Compiling
+from ..features.masks import SubjectMasks
 from ..features.sharing import SharedAttention
-from ..features.watching import Watching
-from ..hooks import limit_cached_weights
-from ..key import KEY
-from ..remembering.recall import Recall
-from ..steps.course import Course
-from ..steps.feature import Feature, Setup
-from ..steps.noise import is_stock_noise, seeded_noise
-from .memory import Memory
-from .sittings import Sampling, Sittings
+from ..steps.feature import Feature
+from ..steps.request import SampleRequest
+from .reading import RunHost
+from .scheduler import Scheduler
 
 # Each feature's frozen settings.
 Features = Mapping[type[Feature[Any]], Any]
 
 
-def _masking(asked: Features, family: Family) -> Masking | None:
-    return asked.get(Watching) if family.route is Route.ATTENTION else None
-
-
-def checked_lineup(asked: Features, course: Course, book: Book | None) -> Lineup:
-    family, count = course.family, len(course.latent)
-    masking, cfg = _masking(asked, family), guidance_scale(course.guider, course.sampler)
-    routing = routing_for(asked.get(SharedAttention), masking, cfg, family.route is Route.REFERENCES)
-    if not (book and book.hidden):
-        refusals.check_still(course.latent)
-        refusals.check_inputs(course.guider, book, routing, masking, count)
-        refusals.check_masks(book, course.latent, course.mask)
-    lineup = line_up(book, count, course.seed, routing, masking, course.retouching, course.midway)
-    if lineup.in_turn:
-        refusals.check_turns(lineup, course.latent, float(course.sigmas[-1]))
-    return lineup
-
-
-class Run:
+def run(
+    asked: Features, request: SampleRequest, remember: bool, run_host: RunHost, callback: Callable[..., None] | None
+) -> Result:
     """It changes only the guider's options, which are the host's copy for this sampling."""
+    masking = asked.get(SubjectMasks) if request.family.route is Route.ATTENTION else None
+    # Before steering, which may take minutes.
+    plan, job = _checked_plan(asked, request, masking)
+    for kind, settings in asked.items():
+        request = kind.steer(settings, request)
+    offered = [kind(settings, request, plan) for kind, settings in {**asked, Compiling: None}.items()]
+    features: list[Feature[Any]] = []
+    for feature in (offered := sorted(offered, key=lambda feature: feature.order)):
+        features += [feature] * feature.start(features)
+    if request.book or features:
+        hooks = any(feature.patches_layers for feature in features)
+        check_neighbours(request.guider, request.sampler, bool(request.book) and len(plan.pictures) > 1, hooks)
 
-    def __init__(self, asked: Features, course: Course, book: Book | None, remember: bool) -> None:
-        guider, latent = course.guider, course.latent
-        sharing = asked.get(SharedAttention)
-        # Before steering, which may take minutes.
-        lineup, family = checked_lineup(asked, course, book), course.family
-        for kind, settings in asked.items():
-            course = kind.steer(settings, course)
-        self._course, sampler, sigmas = course, course.sampler, course.sigmas
-        adds_noise, midway, routing = course.adds_noise, course.midway, lineup.routing
-        if book and book.hooks:
-            limit_cached_weights(guider.model_patcher, len({own.hooks for own in lineup.pictures}))
-        if book and midway:
-            refusals.check_anchors(book, lineup, latent, adds_noise)
-        masking, size = _masking(asked, family), (latent.shape[-2], latent.shape[-1])
-        self._setup = Setup(guider, sampler, course.steps, adds_noise, family, size, book, lineup, bool(course.fit))
+    cache = RunCache(request, plan, features, remember)
+    scheduler = Scheduler(request, plan, features, cache, bool(masking), run_host)
+    blank = torch.zeros_like(request.noise, device=request.guider.model_patcher.load_device)
+    for _ in scheduler.run(_at_once(asked, request, plan), Progress(callback, blank)):
+        pass
+    for feature in features:
+        feature.finish(scheduler.drawn)
 
-        self._asked = [kind(settings, self._setup) for kind, settings in asked.items()] + [Compiling(None, self._setup)]
-        self._asked.sort(key=lambda feature: feature.order)
-        self._features: list[Feature[Any]] = []
-        for feature in self._asked:
-            if feature.start(self._features):
-                self._features.append(feature)
-        # Only a page that is drawn whole, from its own seed, can be judged and given other noise.
-        self._seeded = book is not None and is_stock_noise(course.noise, course.seed)
-        whole_pages = self._seeded and not (midway or course.masked or sigmas[-1])
-        may_redraw = bool(whole_pages and routing and masking and not lineup.mutual)
-        recall = self._recall(remember, may_redraw)
-        self._sittings = Sittings(
-            self._setup, self._features, recall, course.seed, bool(masking), may_redraw, recall.drawings()
-        )
-        self._remembered = {page for page in self._sittings.drawings if page.row is not None}
-
-        groups = list(in_groups(lineup, self._sittings.waiting or lineup.shown[:1], self._sittings.group_size))
-        groups = [lineup.shown[:1]] if lineup.in_turn else groups
-        at_once = 1 if self._setup.pages_alone else sharing.pages_at_once if sharing else 0
-        # Pages that read one another stay together, and so does an ordinary batch that shares nothing.
-        if whole := lineup.mutual or not (book or routing):
-            at_once = len(lineup.pictures)
-        self._memory = Memory(self._setup, self._features, groups, at_once, latent.shape[1:])
-        if book or self._features:
-            # What is refused must not hang on how much memory is free.
-            together = whole or (not lineup.lends and len(lineup.pictures) <= max(at_once, 1))
-            splits = not together or len(groups) > 1 or any(own.parts_pages for own in self._features)
-            hooks = any(own.patches_layers for own in self._features)
-            check_neighbours(guider, sampler, lineup, book is not None, splits, hooks)
-
-    def _recall(self, remember: bool, may_redraw: bool) -> Recall:
-        setup = self._setup
-        settings = [may_redraw, *((type(own).__name__, own.settings) for own in self._features)]
-        recall = Recall.of(self._course, setup.book if remember else None, setup.lineup, settings, self._seeded)
-        # Where guidance stops page by page, what an anchor lends depends on who reads it.
-        if not any(own.parts_pages for own in self._features):
-            recall.expect_lendings(sum(own.lending_size for own in self._features if isinstance(own, SharedAttention)))
-        return recall
-
-    def draw(self, sample: Callable[[Tensor, Any, Tensor], Tensor]) -> Result:
-        """`sample` is the host's sampling, from noise, a sampler and sigmas to latents."""
-        setup, course, sittings = self._setup, self._course, self._sittings
-        noise, options = course.noise, setup.guider.model_options
-        if self._seeded:
-            noise = torch.cat([seeded_noise(noise, page.seed) for page in setup.lineup.shown])
-        if setup.book or self._features:
-            add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, KEY, self._memory.reserve, options, True)
-        add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, self._sample, options, True)
-        latents = sample(noise, setup.sampler, course.sigmas)
-
-        for feature in self._features:
-            feature.finish(sittings.sampled)
-        notes = [*course.notes, *(note for own in self._asked for note in own.notes), *sittings.recall.notes]
-        if sittings.sampled & self._remembered and sittings.recall.short_of_room:
-            notes.append("Anchors were drawn again, because they do not fit in the memory. With fewer steps they may.")
-        if setup.book and course.midway and not setup.book.latents and _has_hidden_anchors(setup.book, setup.lineup):
-            notes.append(
-                "This pass starts from pictures, so it takes each look from the pages as they are now, takes included. "
-                "To change only some pages, retouch them from the saved book."
-            )
-        if any(page.negative is not None for page in setup.lineup.shown) and not runs_negative(
-            setup.guider, setup.sampler
-        ):
-            notes.append("[negative] does nothing here, because the sampler uses no negative prompt. Set cfg above 1.")
-        if setup.book and "easycache" in options["transformer_options"]:
-            notes.append("EasyCache or LazyCache makes pages depend on one another. Step Forecast does not.")
-        if setup.book and not any(isinstance(own, SharedAttention) for own in self._asked):
-            notes.append("Characters will differ from page to page, because the model has no Shared Attention Patch.")
-        return Result(
-            latents,
-            setup.book,
-            setup.lineup,
-            sittings.regions | {page: own.regions for page, own in sittings.drawings.items() if own.regions},
-            sittings.work + Work(flops=sum(own.flops for own in self._features)),
-            sittings.plain_work * (course.asked_steps or setup.steps.count) // setup.steps.count,
-            notes,
-            redrawn=[page for page, own in sittings.drawings.items() if own.redrawn],
-            remembered=self._remembered,
-            fit=course.fit,
-            seed=None if course.midway or course.masked or not self._seeded else course.seed,
-        )
-
-    def _sample(self, *call: Any) -> Tensor:
-        return self._sittings.draw(Sampling(*call), self._memory.pages_at_once())
+    steps, latents = request.steps.count, torch.cat([scheduler.drawings[page].latent for page in plan.pages])
+    if request.book and (not job.from_pictures or (job.earlier and not job.retouching)):
+        _record_pass(request.book, plan, job, scheduler.drawings, latents, request.finishes)
+    return Result(
+        latents,
+        request.book,
+        plan,
+        scheduler.drawings,
+        scheduler.work + Work(flops=sum(feature.flops for feature in features)),
+        {picture: plain * (request.asked_steps or steps) // steps for picture, plain in scheduler.drawn.items()},
+        [*request.notes, *_notes(request, plan, offered), *cache.notes],
+        request.fit,
+        request.seed if request.seeded and not request.from_pictures else None,
+        {portrait: scheduler.finished(portrait) for portrait in plan.portraits},
+    )
 
 
-def _has_hidden_anchors(book: Book, lineup: Lineup) -> bool:
-    """Those that lend in the first pass without being any page's picture."""
-    taken = any(book.take_of(index) for own in lineup.anchors.values() for index in own)
-    return taken or len(book.story.pages) > book.story.count
+def _record_pass(
+    book: Book, plan: Plan, job: Job, drawings: Mapping[Picture, Drawing], pages: Tensor, finished: bool
+) -> None:
+    """Keeps all that a later pass may read, which includes anchors that no page read in this one."""
+    if plan.routing and not plan.all_to_all:
+        tagged = [page for page in plan.pages if book.story.anchor_tags[page.index] and not page.take]
+        sources = {(source.index, source.view): drawings[source].latent for source in (*tagged, *plan.all_sources)}
+        views = job.earlier.views if job.earlier else plan.routing.sharing.anchors
+        book.passes.append(Pass(dict(zip(book.shown, thumbnails_of(pages), strict=True)), sources, views, finished))
+
+
+def _checked_plan(asked: Features, request: SampleRequest, masking: Masking | None) -> tuple[Plan, Job]:
+    book, latent, guider = request.book, request.latent, request.guider
+    cfg = guidance_scale(guider, request.sampler)
+    routing = routing_for(asked.get(SharedAttention), masking, cfg, request.family.route is Route.REFERENCES)
+    refusals.check_still(latent)
+    refusals.check_inputs(guider, book, routing, masking, len(latent))
+    refusals.check_masks(book, latent, request.mask)
+    earlier = None
+    if book and request.from_pictures and routing and not routing.all_to_all:
+        earlier = pass_that_drew(book.passes, book.shown, latent, finished=request.adds_noise)
+    whole = request.finishes and not request.from_pictures
+    job = Job(
+        count=len(latent),
+        size=(latent.shape[-2], latent.shape[-1]),
+        seed=request.seed,
+        scale=guider.model_patcher.get_model_object("latent_format").spacial_downscale_ratio,
+        from_pictures=request.from_pictures,
+        retouching=request.from_pictures and request.adds_noise,
+        checked=bool(whole and masking and routing and not routing.all_to_all),
+        seeded=request.seeded,
+        earlier=earlier,
+    )
+    plan = plan_run(book, job, routing, masking)
+    if plan.by_reference:
+        refusals.check_references(plan, latent, request.finishes)
+    if book and request.from_pictures:
+        refusals.check_anchors(book, plan, latent, request.adds_noise or bool(earlier))
+    return plan, job
+
+
+def _at_once(asked: Features, request: SampleRequest, plan: Plan) -> int:
+    """The most pictures in a batch, or 0 for as many as fit."""
+    if not request.book and not plan.routing:
+        return len(plan.pictures)
+    # Only a UNet's prompts come without masks and references of their own.
+    if request.family.route is not Route.ATTENTION:
+        return 1
+    return int(asked[SharedAttention].pages_at_once) if SharedAttention in asked else 0
+
+
+def _notes(request: SampleRequest, plan: Plan, features: Sequence[Feature[Any]]) -> Iterator[str]:
+    yield from (note for feature in features for note in feature.notes)
+    if any(page.negative is not None for page in plan.pages) and not runs_negative(request.guider, request.sampler):
+        yield "[negative] does nothing here, because the sampler uses no negative prompt. Set cfg above 1."
+    if request.book and "easycache" in request.guider.model_options["transformer_options"]:
+        yield "EasyCache or LazyCache makes pages depend on one another. Step Forecast does not."
+    if request.book and not any(isinstance(feature, SharedAttention) for feature in features):
+        yield "Characters will differ from page to page, because the model has no Shared Attention Patch."

@@ -1,4 +1,4 @@
-"""Hooks in the attention layers. They are the host's own patches, and last one batch."""
+"""Hooks in the attention layers. They are the host's own patches, and last one run of the model."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from ...core.layout import Stack, StackKey
 from ...core.masks.regions import Grid
 from ...kernels.pruning import take
-from .batch import Batch, Options
+from .evaluation import Evaluation, Options
 
 Attention = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
 
@@ -26,19 +26,20 @@ SLOTS = "samecast_slots"
 SELECTED = "samecast_selected"
 
 
-def hooked(batch: Batch, name: str, stacks: Iterable[Stack], hook: Callable[..., Tensor]) -> Batch:
-    """The batch with `hook(owner, q, k, v, options)` for that attention. `owner` is whatever would have run."""
-    options = dict(batch.options)
+def hooked(evaluation: Evaluation, name: str, stacks: Iterable[Stack], hook: Callable[..., Tensor]) -> Evaluation:
+    """The evaluation with `hook(owner, q, k, v, options)` for that attention. `owner` is whatever would have run."""
+    options = dict(evaluation.options)
     for stack in stacks:
         for block in range(stack.depth):
-            owner = owner_of(batch.options["transformer_options"], name, stack.key, block)
+            owner = owner_of(evaluation.options["transformer_options"], name, stack.key, block)
             set_model_options_patch_replace(options, partial(hook, owner), name, *stack.key, block)
-    return replace(batch, options=options)
+    return replace(evaluation, options=options)
 
 
-def with_options(batch: Batch, **changes: Any) -> Batch:
+def with_options(evaluation: Evaluation, **changes: Any) -> Evaluation:
     return replace(
-        batch, options={**batch.options, "transformer_options": batch.options["transformer_options"] | changes}
+        evaluation,
+        options={**evaluation.options, "transformer_options": evaluation.options["transformer_options"] | changes},
     )
 
 
@@ -77,6 +78,6 @@ def on_grid(tokens: Tensor, options: Options) -> Tensor:
 
 
 def upload(tensor: Tensor, like: Tensor) -> Tensor:
-    """To the device and, unless it holds indices, the precision of `like`."""
+    """Moves a tensor to the device and, unless it holds indices, the precision of `like`."""
     uploaded: Tensor = cast_to_device(tensor, like.device, like.dtype if tensor.is_floating_point() else None)
     return uploaded

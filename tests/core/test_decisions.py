@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,10 @@ from hypothesis import strategies as st
 from samecast.core.book.book import CharacterTokens, Prompt
 from samecast.core.book.pictures import Picture
 from samecast.core.book.zones import Zone
-from samecast.core.masks.regions import BACKGROUND, Regions, Sighting, labels_to_mask, mask_to_labels
+from samecast.core.cache import Cache, Flaw
+from samecast.core.masks.regions import BACKGROUND, AttentionMaps, Regions, labels_to_mask, mask_to_labels
+from samecast.core.sharing.keys import LEVELS, levels_for
+from samecast.core.sharing.retries import portrait_flaw
 from samecast.core.sharing.settings import Masking, Sharing
 from samecast.core.speed.forecast import Forecasting
 from samecast.core.speed.freqts.selection import Ranking, Selection
@@ -15,6 +20,8 @@ from samecast.core.speed.steps import Steps
 from samecast.host.features.guidance import Guidance
 from samecast.host.features.pruning import Pruning
 from samecast.tests.support import refused
+
+PROMPT = Prompt(77, (CharacterTokens((1,), (), (1,)),))
 
 
 @given(st.integers(10, 150), st.floats(0, 0.9))
@@ -59,16 +66,27 @@ def test_bad_values(kind, inputs, node):
         kind(**inputs)
 
 
-def sighting(maps, backdrop=None):
-    return Sighting(maps, maps, torch.ones_like(maps[:1]) if backdrop is None else torch.tensor([[backdrop]]))
+def seen_as(maps, backdrop=None):
+    return AttentionMaps(maps, maps, torch.ones_like(maps[:1]) if backdrop is None else torch.tensor([[backdrop]]))
 
 
 def regions(maps, zones=None, masks=None, backdrop=None):
     names = ("Al", "Ed")[: len(maps)]
-    prompt = Prompt(77, (CharacterTokens((1,), (), (1,)),) * len(maps))
-    own = Regions(Picture("Page 1", 0, names, zones or (None,) * len(maps), prompt, page=0, masks=masks))
-    own.observe(sighting(torch.tensor(maps)[:, None].float(), backdrop), 0)
-    return own
+    prompt = Prompt(77, PROMPT.characters * len(maps))
+    found = Regions(
+        Picture(
+            label="",
+            index=0,
+            seed=0,
+            size=(8, 8),
+            names=names,
+            zones=zones or (None,) * len(maps),
+            prompt=prompt,
+            masks=masks,
+        )
+    )
+    found.observe(seen_as(torch.tensor(maps)[:, None].float(), backdrop), 0)
+    return found
 
 
 def test_a_token_belongs_to_the_strongest_map():
@@ -77,28 +95,28 @@ def test_a_token_belongs_to_the_strongest_map():
 
 def test_alike_maps_are_noticed_unless_zones_part_them():
     maps = [[9, 0, 0, 9], [8, 0, 0, 9]]
-    assert regions(maps).confused() == ["Al", "Ed"]
+    assert regions(maps).confused() == [0, 1]
     placed = regions(maps, (Zone(0, 0.5), Zone(0.5, 1)))
     assert placed.confused() == []
     assert placed.labels((1, 4)).tolist() == [0, BACKGROUND, BACKGROUND, 1]
 
 
 def test_characters_keep_their_figures_while_their_maps_are_alike():
-    own = regions([[9, 9, 0, 0, 8, 8], [8, 8, 0, 0, 9, 9]])
-    first = own.labels((1, 6)).tolist()
-    own.observe(sighting(torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]), 0)
-    assert own.labels((1, 6)).tolist() == first == [0, 0, BACKGROUND, BACKGROUND, 1, 1]
+    found = regions([[9, 9, 0, 0, 8, 8], [8, 8, 0, 0, 9, 9]])
+    first = found.labels((1, 6)).tolist()
+    found.observe(seen_as(torch.tensor([[6.0, 6, 0, 0, 9, 9], [9, 9, 0, 0, 6, 6]])[:, None]), 0)
+    assert found.labels((1, 6)).tolist() == first == [0, 0, BACKGROUND, BACKGROUND, 1, 1]
 
 
 def test_a_mask_follows_a_figure_that_moves_late_in_its_forming():
-    own = regions([[9, 9, 1, 1, 1, 1]])
+    found = regions([[9, 9, 1, 1, 1, 1]])
     for step, seen in enumerate([[9.0, 9, 1, 1, 1, 1]] * 5 + [[1.0, 1, 1, 1, 9, 9]] * 2, 1):
-        own.observe(sighting(torch.tensor([[seen]])), step / 20)
-    assert own.labels((1, 6)).tolist()[4:] == [0, 0]
+        found.observe(seen_as(torch.tensor([[seen]])), step / 20)
+    assert found.labels((1, 6)).tolist()[4:] == [0, 0]
 
 
 def test_a_flat_map_found_nobody():
-    assert regions([[1.0, 1.01, 1.02, 1.0]]).missing() == ["Al"]
+    assert regions([[1.0, 1.01, 1.02, 1.0]]).missing() == [0]
     assert regions([[1, 3, 3, 1]]).missing() == []
 
 
@@ -107,8 +125,51 @@ def test_a_faint_map_on_something_unlike_the_backdrop_found_somebody():
 
 
 def test_one_drawn_mask_is_shared_out_between_two_characters():
-    own = regions([[9, 9, 0, 0], [0, 0, 9, 9]], masks=torch.tensor([[[0.0, 1, 1, 0]]]))
-    assert own.labels((1, 4)).tolist() == [BACKGROUND, 0, 1, BACKGROUND]
+    found = regions([[9, 9, 0, 0], [0, 0, 9, 9]], masks=torch.tensor([[[0.0, 1, 1, 0]]]))
+    assert found.labels((1, 4)).tolist() == [BACKGROUND, 0, 1, BACKGROUND]
+
+
+@pytest.mark.parametrize(
+    ("boxes", "flaw"),
+    [
+        ([(4, 28, 10, 22)], Flaw.NONE),
+        ([(4, 32, 11, 21), (2, 6, 26, 30)], Flaw.NONE),
+        ([(8, 24, 2, 14), (8, 24, 18, 30)], Flaw.SEVERAL),
+        ([(8, 24, 2, 15), (8, 24, 17, 30), (15, 17, 15, 17)], Flaw.SEVERAL),
+        ([(8, 32, 4, 28)], Flaw.CUT),
+        ([], Flaw.MISSING),
+    ],
+    ids=["whole", "on the edge, with a speck", "two", "two who touch", "a bust", "nobody"],
+)
+def test_a_portrait_must_show_one_whole_figure(boxes, flaw):
+    maps = torch.ones(1, 32, 32)
+    for top, bottom, left, right in boxes:
+        maps[0, top:bottom, left:right] = 9
+    found = Regions(Picture(label="", index=0, seed=0, size=(32, 32), names=("Al",), zones=(None,), prompt=PROMPT))
+    found.observe(seen_as(maps), 0)
+    assert portrait_flaw(found) == flaw
+    if flaw is Flaw.SEVERAL:
+        found.keep_one_figure()
+        kept = found.labels((32, 32)).reshape(32, 32) == 0
+        assert (kept[8:24, 2:14].all(), kept[:, 18:].any()) == (True, False)
+
+
+def test_the_cache_drops_what_was_longest_unused_and_spares_half_of_the_free_memory():
+    cache, entry = Cache(300), np.zeros(100, np.uint8)
+    for key in "abc":
+        cache.put(key, entry, math.inf)
+    cache.get("a")
+    cache.put("d", entry, math.inf)
+    assert [key for key in "abcd" if cache.get(key) is not None] == ["a", "c", "d"]
+    cache.put("e", entry, 100)
+    cache.put("too large", np.zeros(301, np.uint8), math.inf)
+    assert ([key for key in "acde" if cache.get(key) is not None], cache.nbytes) == (["d", "e"], 200)
+
+
+def test_looks_are_read_at_the_levels_that_the_steps_come_near_or_at_a_few_steps_own():
+    assert levels_for(np.geomspace(14.6, 0.03, 30), LEVELS) == LEVELS
+    assert levels_for(np.geomspace(1.2, 0.03, 30), LEVELS) == (1.0, 0.4, 0.1)
+    assert levels_for([14.6, 4.1, 1.6, 0.7], LEVELS) == (14.6, 4.1, 1.6, 0.7)
 
 
 def test_labels_survive_a_mask_in_fp16():

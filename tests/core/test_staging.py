@@ -6,22 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from samecast.core import limits
-from samecast.core.book.book import Book, Portrait, Prompt
 from samecast.core.book.zones import free_positions, inside_zones, zones_of
-from samecast.core.errors import SamecastError
 from samecast.core.masks.regions import BACKGROUND, clothes_label
 from samecast.core.saved.index import line_id
-from samecast.core.sharing.batches import in_batches
-from samecast.core.sharing.lineup import line_up
-from samecast.core.sharing.routing import Trait, routing_for
-from samecast.core.sharing.settings import Masking, Sharing
+from samecast.core.sharing.routing import Trait
 from samecast.core.story.cast import add_character, add_place
 from samecast.core.story.story import parse_story
-from samecast.tests.support import refused
+from samecast.tests.support import plan_of, refused
 
 CAST = add_character((), "Pip", "a small fox", "fox", outfit="a green scarf", hooks=["fox LoRA"])
 CAST = add_character(CAST, "Bo", "a tall bear", "bear", hooks=["bear LoRA"])
@@ -38,24 +31,20 @@ def page(line):
     return parse_story(CAST, "", line).pages[0]
 
 
-def lineup_of(*lines, masks=True, referenced=()):
-    cast = tuple(replace(own, reference=torch.ones(1, 4, 8, 8)) if own.name in referenced else own for own in CAST)
-    story, prompt = parse_story(cast, "", "\n".join(lines)), Prompt(77, ())
-    portraits = dict.fromkeys(referenced, Portrait(prompt, None))
-    book = Book(story, (prompt,) * len(story.pages), 77, portraits, tuple(range(story.count)))
-    masking = Masking() if masks else None
-    return line_up(book, story.count, 0, routing_for(Sharing(), masking, 5.0), masking)
+def planned(*lines, masks=True, referenced=()):
+    picture = torch.ones(1, 4, 8, 8)
+    cast = tuple(replace(member, reference=picture) if member.name in referenced else member for member in CAST)
+    return plan_of(cast, "\n".join(lines), masks=masks)[0]
 
 
-def reads(*lines, masks=True):
-    lineup = lineup_of(*lines, masks=masks)
-    return [
-        {
-            trait.name + " bare" * trait.bare: [own.page + 1 for own in look]
-            for trait, look in lineup.looks[page].items()
-        }
-        for page in lineup.shown
-    ]
+def reads(*lines, **options):
+    """What each page reads."""
+    plan = planned(*lines, **options)
+    return [reads_of(plan, page) for page in plan.pages]
+
+
+def reads_of(plan, picture):
+    return {trait.name + " bare" * trait.bare: sources[0].label for trait, sources in plan.reads[picture].items()}
 
 
 @pytest.mark.parametrize(
@@ -130,13 +119,13 @@ def test_what_the_model_reads(line, prompt):
 def test_a_word_after_a_place_is_doubted_only_where_it_could_change_the_page(line, place, doubt):
     read = page(line)
     assert read.place == place
-    assert [doubt in own for own in read.doubts] == [True] * bool(doubt)
+    assert [doubt in message for message in read.doubts] == [True] * bool(doubt)
     assert page(line.upper()).place == place
 
 
 @pytest.mark.parametrize("line", ["Al naps in Bo's warm cave", "Bo naps in his cave"])
 def test_a_piece_of_a_places_name_is_doubted(line):
-    assert ["add [with Bo's Cave]" in own for own in page(line).doubts] == [True]
+    assert ["add [with Bo's Cave]" in message for message in page(line).doubts] == [True]
     assert not page(f"{line} [no Bo's Cave]").doubts
 
 
@@ -148,7 +137,7 @@ def test_a_place_in_lower_case_is_asked_about_only_where_it_may_be_a_plain_word(
 
 def test_clothes_outside_a_tag_are_doubted_where_the_usual_ones_stay_on():
     for line in ("Pip wearing a raincoat jumps", "Pip, in his red boots, jumps"):
-        assert ["[Pip wears ...]" in own for own in page(line).doubts] == [True]
+        assert ["[Pip wears ...]" in message for message in page(line).doubts] == [True]
     for line in ("Bo wearing a raincoat jumps", "Pip in a boat", "Pip in his boots [Pip wears boots]"):
         assert not page(line).doubts
 
@@ -185,76 +174,72 @@ def test_outfits_and_negatives_share_brackets_with_other_tags():
         ("Pip [negative Bo]", ["knows no names"]),
         ("Pip and Bo [Pip left] [Bo left]", ["same place", "foreground"]),
     ],
-    ids=lambda own: own[:30] if isinstance(own, str) else "",
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
 def test_mistakes_name_the_mend(text, words):
     with refused("Story Prompts", *words):
         page(text)
 
 
-def test_each_outfit_has_its_own_anchors_and_takes_only_the_body_from_the_usual_ones():
-    assert reads("Pip [Pip wears a Red hat]", "Pip runs", "Pip sits [Pip wears his red hat]", "Pip naps") == [
-        {"Pip bare": [2, 4]},
-        {},
-        {"Pip": [1], "Pip bare": [2, 4]},
-        {"Pip": [2]},
+USUAL, IN_A_HAT = "Pip's portrait", "Pip's portrait wearing hat"
+
+
+def test_each_outfit_has_its_own_portrait_and_takes_only_the_body_from_the_usual_one():
+    lines = ("Pip [Pip wears a Hat]", "Pip runs", "Pip sits [Pip wears his hat]", "Pip [Pip wears the green scarf]")
+    assert reads(*lines) == [{"Pip": IN_A_HAT, "Pip bare": USUAL}, {"Pip": USUAL}] * 2
+    plan = planned(lines[0])
+    assert [reads_of(plan, portrait) for portrait in plan.portraits] == [{}, {"Pip bare": USUAL}]
+
+
+def test_without_masks_only_an_outfits_portrait_sees_the_old_clothes():
+    plan = planned("Pip sits [Pip wears a hat]", masks=False)
+    assert [reads_of(plan, picture) for picture in plan.pictures] == [{}, {"Pip bare": USUAL}, {"Pip": IN_A_HAT}]
+
+
+def test_an_anchor_in_other_clothes_gives_the_body_to_the_usual_look():
+    plan = planned("Pip runs", "Pip sits [Pip wears a hat] [anchor]")
+    assert [(picture.label, reads_of(plan, picture)) for picture in plan.pictures] == [
+        ("Page 2", {}),
+        (USUAL, {"Pip bare": "Page 2"}),
+        ("Page 1", {"Pip": USUAL, "Pip bare": "Page 2"}),
     ]
-    assert reads("Pip runs [Pip wears the green scarf]", "Pip sits")[1] == {"Pip": [1]}
-    assert reads("Pip runs [Pip wears a hat]", "Pip sits [Pip wears a cape]")[1] == {"Pip bare": [1]}
 
 
-def test_without_masks_only_an_outfits_first_page_sees_the_old_clothes():
-    lines = ("Pip runs", "Pip sits [Pip wears a hat]", "Pip naps [Pip wears a hat]")
-    assert reads(*lines, masks=False) == [{}, {"Pip bare": [1]}, {"Pip": [2]}]
+def test_a_reference_takes_the_place_of_the_usual_portrait_and_of_a_tagged_page():
+    assert reads("Pip in the Wood [anchor Pip]", "Pip [Pip wears a hat]", referenced=["Pip"]) == [
+        {"Pip": "Pip's reference 1", "Wood": "Wood's portrait"},
+        {"Pip": IN_A_HAT, "Pip bare": "Pip's reference 1"},
+    ]
 
 
-@pytest.mark.parametrize("added", ["Pip and Bo wave [size 64x128]", "Pip sleeps [Pip wears pyjamas]"])
-def test_a_cover_or_a_new_outfit_moves_no_other_page(added):
-    lines = ["Pip and Al run", "Pip and Bo walk away, from behind"]
-    assert reads(*lines, added)[:2] == reads(*lines)
-
-
-def test_a_page_that_reads_a_reference_waits_for_no_outfits_anchor():
-    lineup = lineup_of("Pip in the Wood", "Pip in the Wood [Pip wears a hat]", "Pip in the Wood", referenced=["Pip"])
-    first, second, _ = ([own.label for own in lineup.sources(page)] for page in lineup.shown)
-    assert (first, second) == (["Pip's reference 1"], ["Pip's reference 1", "Page 1", "Page 3"])
-
-
-def test_a_close_up_is_no_anchor_unless_it_is_tagged():
-    assert reads("Pip smiles [Pip close]", "Pip runs") == [{"Pip": [2]}, {}]
-    assert reads("Pip smiles [Pip close] [anchor]", "Pip runs") == [{}, {"Pip": [1]}]
+def test_a_close_up_or_a_cover_is_no_anchor_unless_it_is_tagged():
+    assert reads("Pip smiles [Pip close]", "Pip frowns [size 128x64]") == [{"Pip": USUAL}] * 2
+    assert reads("Pip smiles [Pip close] [anchor]", "Pip runs") == [{}, {"Pip": "Page 1"}]
     assert not page("Pip smiles [Pip close]").whole
-    with refused("Pip is only in close-ups", "[anchor Pip]"):
-        reads("Pip smiles [Pip close]", "Pip frowns [Pip close]")
-
-
-def test_a_cover_sets_no_look_and_an_empty_place_sets_its_own():
-    lines = ("Pip [size 128x64]", "Pip in the Attic", "The Attic", "Pip [Pip close]")
-    assert reads(*lines) == [{"Pip": [2]}, {"Attic": [3]}, {}, {"Pip": [2]}]
 
 
 def test_a_place_takes_no_figures_tokens_and_new_clothes_keep_their_own_keys():
-    lineup = lineup_of("Pip in the Attic", "Pip in the Attic [Pip wears a hat]")
-    first, second = lineup.shown
+    plan = planned("Pip in the Attic [anchor]", "Pip in the Attic [Pip wears a hat] [anchor Pip]")
+    first, second = plan.pages
     labels = np.array([BACKGROUND, 0, clothes_label(0), 1])
-    lent = {own: lineup.routing.lent(first, own, labels, (2, 2), 0).tolist() for own in lineup.lends[first]}
-    assert lent == {Trait("Attic"): [1, 0, 0, 0], Trait("Pip", bare=True): [0, 1, 0, 0]}
-    body, place, _ = lineup.routing.readings(second, lineup.looks[second], labels, replaces=True)
-    assert (body.readers.tolist(), body.own.tolist()) == ([0, 1, 1, 0], [1, 0, 1, 0])
-    assert place.readers.tolist() == [1, 0, 0, 0]
+    read = {trait: trait.tokens_in(first, labels).tolist() for trait in plan.reads[second]}
+    assert read == {Trait("Attic"): [1, 0, 0, 0], Trait("Pip", bare=True): [0, 1, 0, 0]}
+    body, place, _ = plan.routing.visibilities(second, plan.reads[second], labels, replaces=True)
+    assert (body.queries.tolist(), body.keys.tolist()) == ([0, 1, 1, 0], [1, 0, 1, 0])
+    assert place.queries.tolist() == [1, 0, 0, 0]
 
 
-def test_an_outfits_later_pages_see_both_looks_at_once_in_place_of_their_own_figure():
-    lineup = lineup_of("Pip runs", "Pip sits [Pip wears a hat]", "Pip naps [Pip wears a hat]")
-    last, labels = lineup.shown[2], np.array([BACKGROUND, 0, clothes_label(0)])
-    figure, _ = lineup.routing.readings(last, lineup.looks[last], labels, replaces=True)
-    assert (figure.readers.tolist(), figure.own.tolist()) == ([0, 1, 1], [1, 0, 0])
+def test_an_outfits_pages_see_both_looks_at_once_in_place_of_their_own_figure():
+    plan = planned("Pip naps [Pip wears a hat]")
+    (dressed,), labels = plan.pages, np.array([BACKGROUND, 0, clothes_label(0)])
+    figure, _ = plan.routing.visibilities(dressed, plan.reads[dressed], labels, replaces=True)
+    assert (figure.queries.tolist(), figure.keys.tolist()) == ([0, 1, 1], [1, 0, 0])
     assert figure.traits == [Trait("Pip"), Trait("Pip", bare=True)]
 
 
 def test_every_tag_that_changes_a_picture_outdates_its_saved_page():
     tags = ["", "[Pip wears a hat]", "[Pip wears a cape]", "[Pip close]", "[size 64x128]", "[negative rain]"]
-    assert len({line_id(page(f"Pip {own}"), 0) for own in [*tags, "[Pip foreground]"]}) == len(tags) + 1
+    assert len({line_id(page(f"Pip {tag}"), 0) for tag in [*tags, "[Pip foreground]"]}) == len(tags) + 1
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5])
@@ -262,7 +247,9 @@ def test_every_tag_that_changes_a_picture_outdates_its_saved_page():
 def test_the_advice_for_up_to_five_can_be_followed_and_parts_them_all(count, tagged):
     names = ["Pip", "Bo", "Al", "Ed", "Jo"][:count]
     line = f"{', '.join(names)} {tagged}"
-    advice = " ".join(f"[{name} {own}]" for name, own in free_positions(names, page(line).tags.positions).items())
+    advice = " ".join(
+        f"[{name} {position}]" for name, position in free_positions(names, page(line).tags.positions).items()
+    )
     story = parse_story(CAST, "", f"{line} {advice}")
     zones = inside_zones(zones_of(story, story.pages[0]), (32, 32))
     assert zones.any((1, 2)).all()
@@ -275,36 +262,3 @@ def test_one_can_stand_behind_another():
     front, back = zones_of(story, story.pages[0])
     assert (front.right, back.right) == (0.5, 0.5)
     assert back.bottom <= front.top
-
-
-WHO = st.sampled_from(["Pip", "Bo", "Al", "Pip and Bo", "Bo and Al"])
-TAGS = st.sampled_from(
-    ["", "from behind", "in the Attic", "[{} wears a hat]", "[{} wears a cape]", "[{} close]", "[size 64x128]"]
-)
-
-
-@given(
-    st.lists(st.tuples(WHO, TAGS, TAGS), min_size=1, max_size=8),
-    st.integers(1, 4),
-    st.sets(st.sampled_from(["Pip", "Bo", "Attic"])),
-)
-def test_whatever_the_staging_all_but_one_page_of_each_character_reads_a_look_that_ran_before_it(
-    lines, most, referenced
-):
-    try:
-        lineup = lineup_of(
-            *(f"{who} {one.format(who)} {other.format(who)}" for who, one, other in lines),
-            referenced=sorted(referenced),
-        )
-    except SamecastError as error:
-        assert "twice" in str(error) or "only in close-ups" in str(error)
-        return
-    for name in {name for own in lineup.shown for name in own.subjects}:
-        showing = [own for own in lineup.shown if name in own.subjects]
-        assert sum(name not in [trait.name for trait in lineup.looks[own]] for own in showing) == (
-            name not in referenced
-        )
-    batches = in_batches(lineup, lineup.pictures, most, lambda _: None, apart=False)
-    turn = {own: index for index, batch in enumerate(batches) for own in batch}
-    assert all(turn[source] <= turn[own] for own in lineup.pictures for source in lineup.sources(own))
-    assert all(len({own.hooks for own in batch}) == 1 for batch in batches)

@@ -7,6 +7,7 @@ from statistics import fmean
 import comfy.utils
 import latent_preview
 import nodes
+import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -59,7 +60,9 @@ def test_one_character_in_five_places():
     assert measures.present(shared.latents).all()
     assert measures.iou(shared.latents, shared.masks) > 0.6
     assert "hard to find" not in shared.report
-    assert "Pip's look comes from pages 1 and 2." in shared.report
+    assert torch.cdist(measures.colours(shared.latents), measures.colours(shared.looks)).max() < NEAR
+    assert unshared.looks is None
+    assert "Pip's look comes from 1 portrait." in shared.report
 
 
 def test_the_papers_sharing_reads_every_page():
@@ -94,7 +97,7 @@ def test_the_users_masks_replace_ours():
 
 @pytest.mark.parametrize(
     "inputs",
-    [{"strength": 0.5}, {"likeness_guidance": 1.0}, {"anchors": 1}, {"start_percent": 0.5}, {"end_percent": 0.5}],
+    [{"strength": 0.5}, {"likeness_guidance": 1.0}, {"anchors": 2}, {"start_percent": 0.5}, {"end_percent": 0.5}],
     ids=str,
 )
 def test_each_sharing_input_matters(inputs):
@@ -108,14 +111,14 @@ def test_each_sharing_input_matters(inputs):
 def never_alone(seed):
     """Each reading figure's distance from its own look, and from the other character's."""
     drawn = draw(patch(SHARING), *story(NEVER_ALONE, 256, cast_of(Pip="cat", Bo="robot")), seed=seed)
-    bo, pip = colour_of(drawn, 2, 0), colour_of(drawn, 1, 1)
+    pip, bo = measures.colours(drawn.looks)
     figures = torch.stack([colour_of(drawn, page, label) for page, label in ((1, 0), (3, 0), (3, 1))])
     return [(figures - torch.stack(looks)).norm(dim=1) for looks in ((bo, pip, bo), (pip, bo, pip))]
 
 
 def test_a_character_who_is_never_alone_keeps_its_look_at_each_seed():
-    own, other = map(torch.stack, zip(*map(never_alone, range(4)), strict=True))
-    assert own.mean(1).max() < NEAR < 2 * NEAR < other.mean()
+    same, other = map(torch.stack, zip(*map(never_alone, range(4)), strict=True))
+    assert same.mean(1).max() < NEAR < 2 * NEAR < other.mean()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -152,9 +155,9 @@ def test_a_mask_covers_more_than_the_subject_word():
         steps=10,
     )
 
-    def covered(own):
-        true = measures.true_masks(own.latents)
-        return ((labels(own) == 0) & true).sum() / true.sum()
+    def covered(drawing):
+        true = measures.true_masks(drawing.latents)
+        return ((labels(drawing) == 0) & true).sum() / true.sum()
 
     assert covered(drawn) > 0.8 > covered(alone)
 
@@ -210,6 +213,13 @@ def test_bad_references_are_refused():
         ksampler(patch({"SharedAttention": {}}), *story(cast=referenced(drawn_cat(), torch.eye(8))))
 
 
+def test_looks_that_could_never_fit_in_memory_are_refused(monkeypatch):
+    little = psutil.virtual_memory()._replace(total=2**20)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
+    with refused("Page 1 reads more pictures than fit", "fewer reference views"):
+        ksampler(patch(SHARING), *story(1, cast=referenced(drawn_cat().repeat(16, 1, 1, 1))))
+
+
 def test_with_a_reference_editing_page_1_changes_no_other():
     cast, model = referenced(drawn_cat()), patch(SHARING)
     assert_equal(
@@ -243,7 +253,8 @@ def test_an_upscale_keeps_the_character_and_is_guided():
     larger = stock("LatentUpscaleBy", samples={"samples": draft}, upscale_method="bilinear", scale_by=1.5)
     calls.clear()
     final = ksampler(model, positive, larger, steps=10, denoise=0.4)
-    assert rows(calls) == 3 * 2 * 10
+    # One pass finds the portrait's mask, and it is read at the three levels that these steps come near.
+    assert rows(calls) == 3 * 2 * 10 + 1 + 2 * 3
     assert (measures.colours(final) - measures.colours(draft)).norm(dim=1).max() < NEAR
     assert torch.equal(final, ksampler(patch({**SHARING, "AdaptiveCFG": {}}), positive, larger, steps=10, denoise=0.4))
     alone = ksampler(model, *pick(positive, larger, "3"), steps=10, denoise=0.4)
@@ -254,14 +265,14 @@ def test_an_upscale_keeps_the_character_and_is_guided():
 def test_inpainting_a_whole_character_brings_it_back(page):
     (positive, latent), model = story(3, 256), patch(SHARING)
     draft = draw(model, positive, latent).latents
-    picked, own = pick(positive, {"samples": draft}, str(page))
-    mask = F.max_pool2d(measures.true_masks(own["samples"])[None].float(), 7, 1, 3)
+    picked, picked_latent = pick(positive, {"samples": draft}, str(page))
+    mask = F.max_pool2d(measures.true_masks(picked_latent["samples"])[None].float(), 7, 1, 3)
     # Rubbed out, so that only the anchors can say how it looked.
-    own = {"samples": own["samples"] * (1 - mask)}
+    picked_latent = {"samples": picked_latent["samples"] * (1 - mask)}
     look = measures.colours(draft[page - 1 : page])
 
     def distances(model):
-        takes = (draw(model, picked, {**own, "noise_mask": mask}, seed=seed).latents for seed in (1, 2, 3))
+        takes = (draw(model, picked, {**picked_latent, "noise_mask": mask}, seed=seed).latents for seed in (1, 2, 3))
         return [float(torch.dist(measures.colours(take), look)) for take in takes]
 
     assert max(distances(model)) < NEAR < fmean(distances(patch(NEUTRAL)))
@@ -309,7 +320,8 @@ def test_previews_show_every_page_and_progress_reaches_the_end(monkeypatch):
         lambda done, total, preview, **_: updates.append((done, total, preview[1].size)),
     )
     draw(patch(SHARING), *picked, steps=3)
-    assert updates == [(step, 3, (32, 32)) for step in (1, 2, 3)]
+    # The portrait, and then the three pages.
+    assert updates == [(step, 6, (16, 16) if step < 4 else (32, 32)) for step in range(1, 7)]
 
 
 def test_denoise_0_gives_the_latent_back():
@@ -329,6 +341,6 @@ def test_a_bystander_keeps_its_own_look_and_stays_out_of_the_mask():
     lines = ["Pip in the forest", *(f"Pip and a robot in the snow [seed {seed}]" for seed in range(4))]
     drawn = draw(patch(SHARING), *story(lines, 256))
     hero = measures.colours(drawn.latents[:1])[0]
-    own, others = (torch.stack([colour_of(drawn, page, label) for page in range(1, 5)]) for label in (0, -1))
-    assert (own - hero).norm(dim=1).median() < NEAR
+    heroes, others = (torch.stack([colour_of(drawn, page, label) for page in range(1, 5)]) for label in (0, -1))
+    assert (heroes - hero).norm(dim=1).median() < NEAR
     assert (others - hero).norm(dim=1).mean() > 2 * NEAR

@@ -7,7 +7,7 @@ import torch
 
 from samecast.miniature.studio import SHARING, encode, patch
 from samecast.miniature.untrained import random_controlnet
-from samecast.tests.support import SMALL, assert_differs, assert_equal, ksampler, pick, refused, story, with_inputs
+from samecast.tests.support import SMALL, assert_differs, assert_equal, ksampler, pick, refused, story
 
 # Far too bright, since a random ControlNet hardly heeds its hint.
 HINTS = 200 * torch.rand(3, 3, 4, 4, generator=torch.Generator().manual_seed(0))
@@ -53,7 +53,7 @@ def drawn(book, *controls):
     prompts = book[0], encode("")
     for control, hints in controls:
         prompts = nodes.ControlNetApplyAdvanced().apply_controlnet(*prompts, control, hints, 3.0, 0.0, 1.0)
-    return ksampler(patch(with_inputs(SHARING, "SharedAttention", anchors=1)), prompts[0], book[1], prompts[1])
+    return ksampler(patch(SHARING), prompts[0], book[1], prompts[1])
 
 
 @pytest.mark.parametrize(("pages", "rows"), [("1-", [0, 1, 2]), ("3", [0, 1, 2]), ("2-3", [1, 2])])
@@ -64,8 +64,11 @@ def test_each_page_gets_its_own_hints_from_a_bound_control_and_from_the_stock_on
     assert_differs(ours, drawn(book, before, (Windowed(), HINTS[rows].roll(1, 0))))
 
 
-def test_controls_that_cannot_work_are_refused_for_the_true_cause():
-    with refused("Bound cannot be told which page", "one hint"):
-        drawn(story(), (Bound(), HINTS))
+def test_a_bound_control_that_takes_no_window_gets_each_pages_hints_too():
+    book = pick(*story(), "2-3")
+    assert_equal(drawn(book, (Bound(), HINTS)), drawn(book, (random_controlnet(), HINTS)))
+
+
+def test_a_control_that_cannot_work_is_refused_for_the_true_cause():
     with refused("Reference ControlNet replaces", "Character's reference"):
         drawn(story(), (ReferenceAdvanced(), HINTS[:1]))

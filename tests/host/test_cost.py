@@ -1,5 +1,7 @@
 """Counts, not times. The speed benchmark has the whole tables."""
 
+from functools import cache
+
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -20,14 +22,22 @@ from samecast.tests.support import story
 @pytest.fixture(scope="module")
 def flops():
     meter = Meter()
-    return lambda preset, pages=5: meter.story(preset, 50, pages, 1024)
+    return cache(lambda preset, pages=5: meter.story(preset, 50, pages, 1024))
 
 
-def test_sharing_and_the_presets_on_the_real_sdxl_unet(flops):
-    plain = flops(presets.PLAIN)
-    assert plain < flops(presets.Preset(SHARING)) <= 1.05 * plain
-    assert plain / 2 / flops(presets.BALANCED) >= 1.5
-    assert plain / flops(presets.FAST) >= 4
+def test_each_further_page_on_the_real_sdxl_unet(flops):
+    def a_page(preset):
+        return flops(preset, 2) - flops(preset, 1)
+
+    plain = flops(presets.PLAIN, 1)
+    assert plain < a_page(presets.Preset(SHARING)) <= 1.05 * plain
+    assert plain / 2 / a_page(presets.BALANCED) >= 1.5
+    assert plain / a_page(presets.FAST) >= 4
+
+
+def test_a_book_with_three_portraits_on_the_real_sdxl_unet(flops):
+    plain = 32 * flops(presets.PLAIN, 1) * 30 / 50
+    assert 35 / 32 < Meter().story(presets.Preset(SHARING), 30, 32, 1024, looks=3) / plain <= 1.17
 
 
 def test_the_estimate_of_a_row_agrees_with_pytorchs_counter(flops):
@@ -40,7 +50,7 @@ def test_the_estimate_of_a_row_agrees_with_pytorchs_counter(flops):
 @pytest.mark.parametrize("patches", [presets.PAPER_PRUNING, {"FreqTS": {}}, SHARING, presets.PAPER_SHARING], ids=str)
 def test_the_reports_estimate_agrees_with_pytorchs_counter(patches):
     def sampled(model):
-        positive, latent = story(3, 256)
+        positive, latent = story(3)
         # The counter knows no fused attention on a CPU.
         with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
             result = sample(
@@ -56,7 +66,7 @@ def test_the_reports_estimate_agrees_with_pytorchs_counter(patches):
 
 
 def test_a_step_asks_little_more_of_a_device_than_a_stock_one():
-    stock, ours = against_stock(10).values()
+    stock, ours = against_stock(10, side=64).values()
     assert {step.model_calls for step in ours.steps} == {1}
     assert max(step.operations for step in ours.steps) <= 1.5 * stock.steps[-1].operations
     # The 36 shared layers add one call each, however many pages and characters there are.

@@ -53,10 +53,10 @@ def sample(family, patches, positive, latent, steps=2, **inputs):
 def plain_page(family, book, index, references=(), **inputs):
     """By stock nodes alone."""
     page, latent = book_of(book[0]).story.pages[index], book[1] | {"samples": book[1]["samples"][:1]}
-    prompts = [encode(own, random_clip(family)) for own in (page.prompt, "blurry")]
+    prompts = [encode(text, random_clip(family)) for text in (page.prompt, "blurry")]
     for reference in references:
         node, picture = "nodes_edit_model.ReferenceLatent", {"samples": reference[None]}
-        prompts = [stock(node, conditioning=own, latent=picture) for own in prompts]
+        prompts = [stock(node, conditioning=prompt, latent=picture) for prompt in prompts]
     inputs = {"steps": 2, "scheduler": "simple", "seed": page.seed(0), **inputs}
     return ksampler(model_of(family), prompts[0], latent, prompts[1], **inputs)[0]
 
@@ -79,12 +79,14 @@ def test_with_the_speed_nodes_a_picked_page_equals_the_books(family):
 
 
 @pytest.mark.parametrize("family", EDITING)
-def test_a_page_is_the_stock_page_with_its_own_anchors_as_references(family):
-    book = book_for(family, ["Pip runs", "Bo waits", "Pip sits down", "Bo and Pip"])
-    drawn = sample(family, with_inputs(SHARING, "SharedAttention", anchors=1), *book)
-    for index, anchors in enumerate([[], [], [0], [1, 0]]):
-        assert_equal(drawn[index], plain_page(family, book, index, drawn[anchors]))
-    assert_differs(drawn[2], plain_page(family, book, 2))
+def test_a_page_is_the_stock_page_with_its_own_looks_as_references(family):
+    book = book_for(family, ["Pip runs [anchor]", "Bo waits", "Pip sits down", "Bo and Pip"])
+    inputs = {"negative": encode("blurry", random_clip(family)), "steps": 2, "scheduler": "simple"}
+    drawn = draw(patch(SHARING, model_of(family)), *book, **inputs)
+    pip, (bo,) = drawn.latents[0], drawn.looks
+    for index, looks in enumerate([[], [bo], [pip], [bo, pip]]):
+        assert_equal(drawn.latents[index], plain_page(family, book, index, looks))
+    assert_differs(drawn.latents[2], plain_page(family, book, 2))
 
 
 @pytest.mark.parametrize("family", EDITING)
@@ -96,10 +98,10 @@ def test_references_sizes_and_the_report(family):
     drawn = draw(model, *book, negative=encode("blurry", random_clip(family)), steps=2, scheduler="simple")
     assert_equal(drawn.latents[0], plain_page(family, book, 0, picture))
     assert drawn.masks.shape == (1, 64, 64)
-    assert all(own in drawn.report for own in ("Subject Mask is off", "Token Pruning is off", "takes no [Pip left]"))
+    assert all(note in drawn.report for note in ("Subject Mask is off", "Token Pruning is off", "takes no [Pip left]"))
 
-    positive, latent = book_for(family, ["Pip runs", "Pip waves [size 96x64]"])
-    anchor, cover = (sample(family, SHARING, *own) for own in zip(positive, latent, strict=True))
+    positive, latent = book_for(family, ["Pip runs [anchor]", "Pip waves [size 96x64]"])
+    anchor, cover = (sample(family, SHARING, *part) for part in zip(positive, latent, strict=True))
     assert_equal(cover[0], plain_page(family, (positive[1], latent[1]), 1, anchor))
 
 
@@ -109,7 +111,7 @@ def test_an_edit_draws_one_page_and_a_take_of_an_anchor_moves_no_other(family, m
         model, negative = patch(SHARING, model_of(family)), encode("", random_clip(family))
         return draw(model, *book_for(family, lines), negative=negative, steps=2)
 
-    lines = ["Pip runs", "Pip sits", "Pip naps", "Bo waits"]
+    lines = ["Pip runs [anchor]", "Pip sits", "Pip naps", "Bo waits"]
     first = drawn(lines)
     edited = [f"{lines[0]} [take 1]", *lines[1:3], "Bo waits for a very long time indeed"]
     second = drawn(edited)
@@ -185,7 +187,7 @@ def test_freqts_on_pixart_saves_work_and_is_exact_when_every_token_runs():
 
 @pytest.mark.parametrize("steps", [4, 8])
 def test_freqts_runs_under_lcm(steps):
-    fast, plain = (draw(patch(own), *story(1), steps=steps, sampler_name="lcm") for own in ({"FreqTS": {}}, {}))
+    fast, plain = (draw(patch(patches), *story(1), steps=steps, sampler_name="lcm") for patches in ({"FreqTS": {}}, {}))
     assert "FreqTS is off" not in fast.report
     assert "less work" in fast.report
     assert_differs(fast.latents, plain.latents)
@@ -196,7 +198,8 @@ def test_the_trained_flow_model_keeps_its_character_by_reference():
     model, clip = miniature(FLOW)
     book, inputs = write(cast_of(Pip="cat"), LINES[:4], clip), {"steps": 12, "scheduler": "simple", "cfg": 2.0}
     shared, plain = (
-        ksampler(patch({"SharedAttention": own}, model), *book, **inputs) for own in ({"anchors": 1}, {"strength": 0.0})
+        ksampler(patch({"SharedAttention": sharing}, model), *book, **inputs)
+        for sharing in ({"anchors": 1}, {"strength": 0.0})
     )
     assert measures.present(shared).all()
     assert measures.identity(shared) < 0.3 * measures.identity(plain)
@@ -216,4 +219,4 @@ def test_cfg_pp_is_known_by_either_spelling():
         """A newer host's name."""
 
     assert is_cfg_pp(comfy.samplers.KSAMPLER(sample_cfgpp_ud10_ab))
-    assert [is_cfg_pp(comfy.samplers.sampler_object(own)) for own in ("euler_cfg_pp", "dpmpp_2m")] == [True, False]
+    assert [is_cfg_pp(comfy.samplers.sampler_object(name)) for name in ("euler_cfg_pp", "dpmpp_2m")] == [True, False]

@@ -7,8 +7,8 @@ import comfy.model_management
 import pytest
 import torch
 
-from samecast.core.sharing.wiring import Bank
 from samecast.core.speed.freqts.caches import StackPass
+from samecast.host.features.sharing import SharedAttention
 from samecast.miniature.studio import draw, encode, miniature, patch
 from samecast.tests.support import ALL_ON, ENOUGH_STEPS, empty, ksampler, story, with_inputs
 
@@ -17,19 +17,20 @@ pytestmark = pytest.mark.main_path
 
 @pytest.fixture
 def our_tensors(monkeypatch):
-    """Weak references to everything that goes into the bank and FreqTS's caches. The cycle collector is off."""
+    """Weak references to all the keys that go to the device, and to FreqTS's caches. The cycle collector is off."""
     references = []
-    keep, leave = Bank.keep, StackPass.leave
+    attend, leave = SharedAttention._attend, StackPass.leave
 
-    def kept(self, k, v, lengths):
-        references.append(weakref.ref(k))
-        keep(self, k, v, lengths)
+    def attended(self, *args):
+        out = attend(self, *args)
+        references.extend(map(weakref.ref, self._on_device.values()))
+        return out
 
     def left(self, out):
         references.extend(weakref.ref(cache.residual) for cache in self.caches)
         return leave(self, out)
 
-    monkeypatch.setattr(Bank, "keep", kept)
+    monkeypatch.setattr(SharedAttention, "_attend", attended)
     monkeypatch.setattr(StackPass, "leave", left)
     gc.disable()
     yield references
@@ -41,7 +42,7 @@ BEFORE = {}
 
 
 def hooks():
-    return [(len(own._forward_hooks), len(own._forward_pre_hooks)) for own in miniature()[0].model.modules()]
+    return [(len(module._forward_hooks), len(module._forward_pre_hooks)) for module in miniature()[0].model.modules()]
 
 
 def cancel():
@@ -53,7 +54,7 @@ def run_out_of_memory():
 
 
 @pytest.mark.parametrize("fault", [cancel, run_out_of_memory])
-@pytest.mark.parametrize(("at_once", "layer"), [(0, 1), (0, 43), (0, 70), (1, 43), (1, 100), (1, 215)])
+@pytest.mark.parametrize(("at_once", "layer"), [(0, 1), (0, 43), (0, 95), (0, 170), (1, 205), (1, 260)])
 def test_a_fault_in_any_layer_leaves_nothing_behind(fault, layer, at_once, our_tensors):
     book, stock_job = story(), (miniature()[0], encode("a cat"), empty(1))
     model, hooks_before = patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=at_once)), hooks()
@@ -81,6 +82,7 @@ def test_a_fault_in_any_layer_leaves_nothing_behind(fault, layer, at_once, our_t
     assert torch.equal(ksampler(model, *book, steps=ENOUGH_STEPS), ours_before)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
     def peak(pages):
         most = 0
@@ -100,6 +102,7 @@ def test_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
     assert peak(20) == peak(4) > 0
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_finished_run_leaves_no_cycle_that_holds_the_model(our_tensors):
     model = patch(ALL_ON)
     draw(model, *story(), steps=ENOUGH_STEPS)

@@ -35,7 +35,7 @@ TINY = 64
 
 
 @pytest.fixture
-def own_folder(tmp_path):
+def empty_user_folder(tmp_path):
     before = folder_paths.get_user_directory()
     folder_paths.set_user_directory(str(tmp_path))
     yield tmp_path
@@ -46,7 +46,7 @@ def tiny(model=None, fit="", evaluations=12, **inputs):
     """A result, and how many rows the UNet ran for it."""
     model, rows = patch({"FittedSteps": {"evaluations": evaluations, "fit": fit}}, model), []
     inputs = {**SAMPLING, "positive": encode("a cat"), "negative": encode(""), "latent_image": empty(1, TINY), **inputs}
-    with model.model.diffusion_model.out.register_forward_hook(lambda *own: rows.append(len(own[2]))):
+    with model.model.diffusion_model.out.register_forward_hook(lambda *call: rows.append(len(call[2]))):
         return sample(model, **inputs), sum(rows)
 
 
@@ -91,10 +91,10 @@ def test_both_step_savers_beat_fewer_steps_on_every_kind_of_schedule(kind, zsnr)
 
 
 @pytest.mark.main_path
-def test_it_fits_once_within_its_budget_and_again_if_the_file_is_damaged(own_folder):
+def test_it_fits_once_within_its_budget_and_again_if_the_file_is_damaged(empty_user_folder):
     first, rows = tiny()
     assert 2 * 12 < rows <= 2 * (12 * 50 + 12)
-    (file,) = own_folder.rglob("*.txt")
+    (file,) = empty_user_folder.rglob("*.txt")
     assert f"was made just now, and is kept in ComfyUI's user folder as samecast/fits/{file.name}" in first.notes[1]
     again, rows = tiny(load_model())
     assert rows == 2 * 12
@@ -110,7 +110,7 @@ def test_the_samplers_own_settings_change_nothing():
     fit_text()
     result, rows = tiny(steps=51, sampler_name="euler_ancestral", scheduler="beta")
     assert torch.equal(result.latents, tiny(steps=10, scheduler="ddim_uniform")[0].latents)
-    assert (rows, result.work.rows, result.plain_work.rows) == (24, 24, 102)
+    assert (rows, result.work.rows, *(plain.rows for plain in result.drawn.values())) == (24, 24, 102)
     assert "took the place of the sampler's steps, sampler and scheduler" in result.notes[0]
 
 
@@ -124,15 +124,15 @@ def test_a_nudge_costs_no_new_fit_but_shows_in_the_picture(change):
     assert not torch.equal(result.latents, tiny()[0].latents)
 
 
-def test_a_fit_is_the_same_whichever_lora_was_on_when_it_was_made(own_folder):
+def test_a_fit_is_the_same_whichever_lora_was_on_when_it_was_made(empty_user_folder):
     model = with_lora(1.0)
     ksampler(model, encode("a cat"), empty(1, TINY), steps=1)
     made = tiny(patch({"TokenPruning": {}}, model))[0].fit
-    next(own_folder.rglob("*.txt")).unlink()
+    next(empty_user_folder.rglob("*.txt")).unlink()
     assert tiny()[0].fit == made
 
 
-def test_a_model_that_the_host_has_loaded_afresh_is_fitted_bare(own_folder):
+def test_a_model_that_the_host_has_loaded_afresh_is_fitted_bare(empty_user_folder):
     # As the host does for hook LoRAs under dynamic VRAM: the same options, on other weights.
     fresh = patch({"FittedSteps": {"evaluations": 4}}).clone(model_override=load_model().get_clone_model_override())
     assert "made just now" in tiny(fresh, evaluations=4)[0].notes[1]
@@ -148,18 +148,18 @@ def test_weights_that_a_file_may_lack_are_no_part_of_the_fingerprint():
 def test_checkpoints_merges_and_schedules_are_told_apart_but_precisions_are_not():
     (model, clip), others = miniature(), [miniature(MINIATURES[name])[0] for name in ("tuning", "held_out")]
     merges = [
-        stock("nodes_model_merging.ModelMergeSimple", model1=others[0], model2=others[1], ratio=own)
-        for own in (0.3, 0.6)
+        stock("nodes_model_merging.ModelMergeSimple", model1=others[0], model2=others[1], ratio=ratio)
+        for ratio in (0.3, 0.6)
     ]
     schedules = [predicting("eps"), predicting("v_prediction", zsnr=True)]
     models = [model, *others, *merges, *schedules]
-    assert len({Checkpoint(own, clip).fingerprint() for own in models}) == len(models)
+    assert len({Checkpoint(variant, clip).fingerprint() for variant in models}) == len(models)
     assert Checkpoint(load_model(torch.bfloat16), clip).fingerprint() == Checkpoint(model, clip).fingerprint()
 
 
 def test_a_pasted_fit_travels(request):
     text, here = fit_text(), tiny()[0]
-    folder = request.getfixturevalue("own_folder")
+    folder = request.getfixturevalue("empty_user_folder")
     there, rows = tiny(fit=text)
     assert (rows, list(folder.iterdir())) == (24, [])
     assert torch.equal(there.latents, here.latents)
@@ -180,13 +180,13 @@ def test_a_fit_that_lost_its_check_hands_over_to_the_stock_pair():
     assert "at cfg 3, without LoRAs or other patches, that came 1.5 dB closer" in result.notes[0]
 
 
-def test_a_folder_that_cannot_be_written_to_costs_one_fit(own_folder):
-    (own_folder / "samecast").touch()
+def test_a_folder_that_cannot_be_written_to_costs_one_fit(empty_user_folder):
+    (empty_user_folder / "samecast").touch()
     assert "cannot be written to" in tiny(evaluations=4)[0].notes[1]
     assert tiny(evaluations=4)[1] == 8
 
 
-def test_fitting_shows_progress_and_a_cancelled_fit_leaves_nothing(own_folder, monkeypatch):
+def test_fitting_shows_progress_and_a_cancelled_fit_leaves_nothing(empty_user_folder, monkeypatch):
     seen, stock_page = [], ksampler(miniature()[0], encode("a cat"), empty(1, TINY))
 
     def shown(value, total, *_, **__):
@@ -198,7 +198,7 @@ def test_fitting_shows_progress_and_a_cancelled_fit_leaves_nothing(own_folder, m
         tiny()
     monkeypatch.undo()
     assert 0 < seen[-1][0] < seen[-1][1] <= 600
-    assert not list(own_folder.rglob("*.txt"))
+    assert not list(empty_user_folder.rglob("*.txt"))
     assert torch.equal(ksampler(miniature()[0], encode("a cat"), empty(1, TINY)), stock_page)
 
 
@@ -228,10 +228,10 @@ def test_promise_3_and_the_other_step_savers_stand_aside():
     assert_equal(ksampler(patch(FITTED), *book), each_page_alone(*book, patch(FITTED)))
 
 
-def test_a_mistake_in_the_graph_is_refused_before_any_fitting(own_folder):
+def test_a_mistake_in_the_graph_is_refused_before_any_fitting(empty_user_folder):
     with refused("positive holds 3 pages"):
         tiny(positive=story(3)[0])
-    assert not list(own_folder.iterdir())
+    assert not list(empty_user_folder.iterdir())
 
 
 def test_bad_inputs_are_refused_by_the_node():

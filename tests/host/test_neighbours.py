@@ -28,6 +28,7 @@ from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     ALL_ON,
     ENOUGH_STEPS,
+    LINES,
     NEUTRAL,
     SMALL,
     SPEED,
@@ -111,12 +112,12 @@ def controlled(conditioning):
 
 
 def regional_adapter(model):
-    """As IPAdapter does: replaces cross-attention, infers the grid from the token count, and adds to the left half."""
+    """As IPAdapter does: replaces cross-attention, expects the whole grid, and adds to the left half."""
 
     def attend(q, k, v, options):
-        side = round(q.shape[1] ** 0.5)
-        assert [side, side] == options["activations_shape"][2:]
-        left = (torch.arange(side * side) % side < side / 2).to(q)[:, None]
+        height, width = options["activations_shape"][2:]
+        assert q.shape[1] == height * width
+        left = (torch.arange(height * width) % width < width / 2).to(q)[:, None]
         return comfy.ldm.modules.attention.optimized_attention(q, k, v, options["n_heads"]) + 0.3 * left
 
     model = model.clone()
@@ -180,7 +181,7 @@ CASES = {
     "ConditioningSetArea, on another prompt": Case(positive=combined(area)),
     "ConditioningSetMask": Case(positive=combined(masked)),
     "ConditioningSetTimestepRange": Case(
-        positive=lambda own: combined(partial(ranged, start=0, end=0.4))(ranged(own, 0.25, 1))
+        positive=lambda positive: combined(partial(ranged, start=0, end=0.4))(ranged(positive, 0.25, 1))
     ),
     "ConditioningZeroOut as the negative": Case(
         sample=lambda model, positive, latent, **inputs: ksampler(
@@ -218,11 +219,7 @@ CASES = {
         node("nodes_easycache.LazyCacheNode", reuse_threshold=0.5, start_percent=0.15, end_percent=0.95, verbose=False),
         verdict="works, but pages depend on each other",
     ),
-    "SelfAttentionGuidance": Case(
-        node("nodes_sag.SelfAttentionGuidance", scale=0.5, blur_sigma=2.0),
-        verdict="refused",
-        words=["Self-Attention Guidance", "Perturbed"],
-    ),
+    "SelfAttentionGuidance": Case(node("nodes_sag.SelfAttentionGuidance", scale=0.5, blur_sigma=2.0)),
     "PerpNegGuider": Case(
         sample=guided_by(
             "nodes_perpneg.PerpNegGuider",
@@ -278,19 +275,18 @@ def test_the_docs_table_says_what_is_tested():
 
 @pytest.mark.parametrize("name", those("works"))
 def test_promises_1_and_3(name):
-    case, book = CASES[name], story()
+    case, book = CASES[name], story(2)
 
     def alone(model, positive, latent, **inputs):
         return case.sample(case.model(model), case.positive(positive), latent, **inputs)
 
     assert_equal(run(case, NEUTRAL, book, 4), each_page_alone(*book, sample=alone))
-    patches = with_inputs(ALL_ON, "SharedAttention", anchors=1)
-    assert_equal(run(case, patches, pick(*book, "3")), run(case, patches, book)[2:])
+    assert_equal(run(case, ALL_ON, pick(*book, "2")), run(case, ALL_ON, book)[1:])
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in those("refused")])
 def test_sharing_stays_on_beside_other_nodes(name):
-    case, book = CASES[name], story(2)
+    case, book = CASES[name], story([f"{LINES[0]} [anchor]", LINES[1]])
     shared, unshared = (
         run(case, with_inputs(SHARING, "SharedAttention", strength=strength), book, 10) for strength in (1.0, 0.0)
     )
@@ -316,7 +312,7 @@ def test_refusals(name):
         run(CASES[name], ALL_ON, story())
 
 
-def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_group():
+def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_batch():
     positive, latent = story(2, 256, referenced(drawn_cat()))
     strengths, hooked = [], scheduled_lora(positive)
 
@@ -327,8 +323,8 @@ def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_grou
     model = patch({**SHARING, "FreqTS": {"cache_megabytes": 1}})
     model.add_wrapper("diffusion_model", note)
     ksampler(model, hooked, latent, steps=10, cfg=1.0)
-    # The mask pass is late in the schedule. Then each of the two groups goes from full strength to none.
-    assert [strength for strength, _ in itertools.groupby(strengths)] == [0, 1, 0, 1, 0]
+    # The mask pass is late in the schedule. Then the reading and both batches each go from full strength to none.
+    assert [strength for strength, _ in itertools.groupby(strengths)] == [0, 1, 0, 1, 0, 1, 0]
 
 
 def test_a_t2i_adapter_keeps_steering_past_the_guidance_cut():
@@ -340,7 +336,7 @@ def test_a_t2i_adapter_keeps_steering_past_the_guidance_cut():
     seen = set()
 
     def note(executor, x, t, context, y, control, *args, **kwargs):
-        seen.add((len(x), *{len(own) for own in control["input"] if own is not None}))
+        seen.add((len(x), *{len(residual) for residual in control["input"] if residual is not None}))
         return executor(x, t, context, y, None, *args, **kwargs)
 
     model = patch({"AdaptiveCFG": {}})
@@ -380,7 +376,7 @@ def test_a_regional_adapter_stays_in_place_under_freqts():
         ksampler(model, encode("a cat in the snow"), empty(1, 256), steps=12)
     left = torch.arange(64) % 8 < 4
     assert min(map(len, added)) < 32
-    assert [int(own.sum()) for own in added] == [int((own & left).sum()) for own in ran]
+    assert [int(tokens.sum()) for tokens in added] == [int((tokens & left).sum()) for tokens in ran]
 
 
 def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():
@@ -390,11 +386,13 @@ def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():
         seen.append((options["ad_params"]["sub_idxs"], options["ad_params"]["full_length"]))
         return comfy.ldm.modules.attention.optimized_attention(q, k, v, options["n_heads"])
 
-    for at_once, pages in ((0, [[3, 0, 1]]), (1, [[0], [1], [3]])):
+    for at_once, pages in ((0, [[0], [1, 3]]), (1, [[0], [1], [3]])):
         model = patch(with_inputs(SHARING, "SharedAttention", pages_at_once=at_once))
         model.set_model_attn2_replace(attend, "middle", 0, 0)
-        ksampler(model, *pick(*story(5), "4"), steps=1)
-        assert seen[-len(pages) :] == [(own, 5) for own in pages]
+        ksampler(model, *pick(*story(5), "2, 4"), steps=1)
+        # The portrait goes with the first page's.
+        assert [window for window, _ in itertools.groupby(seen)] == [(rows, 5) for rows in pages]
+        seen.clear()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
@@ -443,7 +441,7 @@ def test_low_memory_loading_with_a_lora():
 @pytest.mark.main_path
 @pytest.mark.parametrize("family", ["SD 1.5", "SD 2.1", "refiner", "inpainting"])
 def test_other_unets_share_and_speed_up(family):
-    model, book = random_model(family), story(2)
+    model, book = random_model(family), story([f"{LINES[0]} [anchor]", LINES[1]])
     inputs = {"steps": ENOUGH_STEPS, "cfg": 1.5}
     plain = ksampler(patch(NEUTRAL, model), *book, **inputs)
     assert_equal(plain, each_page_alone(*book, model, **inputs))

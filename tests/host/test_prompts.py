@@ -10,8 +10,8 @@ from samecast.core.story.cast import add_character
 from samecast.core.story.story import parse_story
 from samecast.host.prompts import book_of
 from samecast.host.tokens import Locator
-from samecast.miniature.studio import cast_of, miniature, run_node, write
-from samecast.tests.support import refused, stock
+from samecast.miniature.studio import cast_of, encode, miniature, patch, run_node, write
+from samecast.tests.support import NEUTRAL, assert_equal, ksampler, pick, refused, stock
 
 pytestmark = pytest.mark.main_path
 
@@ -27,7 +27,7 @@ def test_the_subject_is_found_through_escapes_and_weights():
     positive, _ = write(cast, ["(Pip:1.2), asleep"])
     assert "".join(words(positive, book_of(positive).prompts[0].characters[0].subject)) == "kitsune(spirit),"
     expected = stock("CLIPTextEncode", clip=miniature()[1], text=r"(a kitsune \(spirit\), nine tails:1.2), asleep")
-    assert torch.equal(positive[0][0], expected[0][0])
+    assert torch.equal(positive[0][0][:1], expected[0][0])
 
 
 def test_a_bystander_is_not_the_subject_and_clothes_count_as_details():
@@ -57,10 +57,23 @@ def test_an_embedding_before_the_subject(tmp_path):
 
 def test_unequal_prompts_are_repeated_to_one_length():
     positive, latent = write(cast_of(Pip="cat"), ["Pip", "Pip" + " very" * 80, "Pip" + " very" * 160])
-    assert [prompt.length for prompt in book_of(positive).prompts] == [77, 154, 231]
-    assert positive[0][0].shape[:2] == (3, 462)
+    assert [prompt.length for prompt in book_of(positive).prompts] == [77, 154, 231, 77]
+    assert positive[0][0].shape[:2] == (4, 462)
     assert torch.equal(positive[0][0][1, :154], positive[0][0][1, 308:])
     assert latent["samples"].shape == (3, 4, 32, 32)
+
+
+def test_a_few_long_lines_do_not_lengthen_a_whole_book():
+    lines = [f"Pip {number}" + " very" * {7: 180, 8: 250, 9: 330}.get(number, 0) for number in range(100)]
+    positive, latent = write(cast_of(Pip="cat"), lines, side=64)
+    assert positive[0][0].shape[:2].numel() == sum(prompt.length for prompt in book_of(positive).prompts) == 110 * 77
+    picked, page = pick(positive, latent, "10"), book_of(positive).story.pages[9]
+    alone = ksampler(miniature()[0], encode(page.prompt), picked[1], seed=page.seed(0))
+    assert_equal(ksampler(patch(NEUTRAL), *picked), alone)
+    ((prompt, _),) = run_node("PagePrompts", images=torch.zeros(1, 8, 8, 3), positive=picked[0])[1]
+    assert torch.equal(prompt, encode(page.prompt)[0][0])
+    with refused("very unequal lines needs Shared Attention Patch"):
+        ksampler(miniature()[0], *picked)
 
 
 def test_a_prompt_has_a_limit():
@@ -74,9 +87,11 @@ def test_one_refusal_lists_the_sizes_the_lines_and_the_tokenizers_mistakes():
         run_node("StoryPrompts", clip=miniature()[1], cast=cast_of(Pip="cat"), pages=pages, width=130, height=100)
     first, *listed = str(error.value).splitlines()
     assert first == "Story Prompts: there are 6 things to mend."
-    assert [own.split()[1] for own in listed[:2]] == ["width", "height"]
+    assert [problem.split()[1] for problem in listed[:2]] == ["width", "height"]
     assert "128 or 136" in listed[0]
-    assert [re.findall(r"(?:line|page) \d+", own) for own in listed[2:]] == [[f"line {n}"] for n in (1, 3, 3, 5)]
+    assert [re.findall(r"(?:line|page) \d+", problem) for problem in listed[2:]] == [
+        [f"line {n}"] for n in (1, 3, 3, 5)
+    ]
 
 
 def test_the_other_things_that_a_page_names():
@@ -87,7 +102,7 @@ def test_the_other_things_that_a_page_names():
         style="a sketch",
         pages="Pip and a (tin:1.2) robot, by the sea",
     )
-    assert [words(positive, own) for own in book_of(positive).prompts[0].others] == [["tin", "robot"], ["sea"]]
+    assert [words(positive, phrase) for phrase in book_of(positive).prompts[0].others] == [["tin", "robot"], ["sea"]]
     assert prompts == "a sketch, a cat and a (tin:1.2) robot, by the sea"
 
 
@@ -98,7 +113,7 @@ def test_tag_characters_keep_tokens_of_their_own_inside_a_style():
     positive, _, prompts = run_node("StoryPrompts", clip=miniature()[1], cast=cast, **inputs)
     assert prompts.splitlines() == [page.prompt for page in book_of(positive).story.pages]
     both = book_of(positive).prompts[0]
-    assert [words(positive, own.subject + own.details) for own in both.characters] == [
+    assert [words(positive, character.subject + character.details) for character in both.characters] == [
         ["girl", "red", "hair"],
         ["girl", "blue", "hair"],
     ]

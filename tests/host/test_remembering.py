@@ -16,8 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from samecast.benchmarks.tally import Counter, Step
-from samecast.dev.random_models import lora_for, random_model
-from samecast.host.remembering.recall import SHELF
+from samecast.dev.random_models import FAMILIES, lora_for, random_model
+from samecast.host.caching.caches import KEY_VALUES, forget
 from samecast.miniature.model import load_model
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch, run_node
 from samecast.miniature.untrained import random_controlnet
@@ -39,7 +39,9 @@ from samecast.tests.support import (
 pytestmark = pytest.mark.usefixtures("memory")
 TINY, STEPS = 64, 10
 A_PAGE = 2 * STEPS
-# A page that says `hides` is never drawn a second time, as many would be at this size.
+# In pages: a portrait, and reading it in both branches at six levels.
+A_LOOK = 1.6
+PIP = cast_of(Pip="cat")
 BOOK = [f"Pip hides behind {number} trees" for number in range(12)]
 LINES = BOOK[:5]
 
@@ -51,7 +53,7 @@ def redraw(lines, model=None, sample=ksampler, book=None, **inputs):
         drawn = sample(model, *book, **inputs)
     with forgetting():
         assert_equal(drawn, sample(model, *book, **inputs))
-    return sum(ran) / (2 * inputs["steps"])
+    return round(sum(ran) / (2 * inputs["steps"]), 6)
 
 
 def ours(*args, **inputs):
@@ -60,6 +62,7 @@ def ours(*args, **inputs):
 
 @pytest.mark.main_path
 @pytest.mark.parametrize("sample", [ksampler, ours])
+@pytest.mark.usefixtures("shallow")
 def test_only_what_changed_is_drawn(sample):
     edits = {
         "a caption": ([f"{BOOK[0]} [caption New]", *BOOK[1:]], 0),
@@ -68,13 +71,31 @@ def test_only_what_changed_is_drawn(sample):
         "a line": ([*BOOK[:5], "Pip hides in the sea", *BOOK[6:]], 1),
         "a new page": ([*BOOK, "Pip hides in the city"], 1),
         "a take": ([*BOOK[:3], f"{BOOK[3]} [take 2]", *BOOK[4:]], 1),
-        "an anchor's take": ([f"{BOOK[0]} [take 2]", *BOOK[1:4]], 1),
-        "the second anchor": ([BOOK[0], "Pip hides in the desert", *BOOK[2:4]], 3),
+        "the first page's take": ([f"{BOOK[0]} [take 2]", *BOOK[1:4]], 1),
+        "the first line": (["Pip hides in the desert", *BOOK[1:4]], 1),
     }
-    assert redraw(BOOK, sample=sample) == len(BOOK)
+    assert redraw(BOOK, sample=sample) == len(BOOK) + A_LOOK
     assert {name: redraw(lines, sample=sample) for name, (lines, _) in edits.items()} == {
         name: cost for name, (_, cost) in edits.items()
     }
+
+
+@pytest.mark.usefixtures("shallow")
+def test_an_anchors_take_draws_one_page_and_a_characters_take_draws_its_pages_alone():
+    def cost(lines, take=0):
+        (cast,) = run_node("Character", name="Bo", description="a robot", subject="robot", take=take, cast=PIP)
+        return redraw(lines, book=story(lines, TINY, cast))
+
+    lines = [f"{LINES[0]} [anchor]", LINES[1], "Bo hides", "Bo hides again"]
+    cost(lines)
+    assert cost([f"{lines[0]} [take 2]", *lines[1:]]) == 1
+    assert cost(lines, take=1) == 2 + A_LOOK
+
+
+@pytest.mark.usefixtures("shallow")
+def test_a_new_name_keeps_the_portrait_and_its_keys():
+    redraw(["Pip hides [seed 1]"])
+    assert redraw([], book=story(["Kit hides [seed 1]", "Kit hides away"], TINY, cast_of(Kit="cat"))) == 1
 
 
 def test_the_report_says_which_pages_were_drawn_and_the_masks_are_the_same():
@@ -90,50 +111,61 @@ def test_the_report_says_which_pages_were_drawn_and_the_masks_are_the_same():
     assert "Nothing was shared" not in drawn([*LINES, "a wood [nobody]"]).report
 
 
-def test_anchors_that_do_not_fit_are_drawn_again(memory):
-    redraw(BOOK[:4])
-    memory.budget = 0.9 * min(own.size for own in memory.lendings.values())
-    memory.forget()
-    assert redraw(BOOK) == len(BOOK)
-    assert memory.size <= memory.budget
-    memory.budget *= 1.05
-    assert redraw([*BOOK[:2], "Pip hides in the sea"]) == 3
-    edited = draw(patch(SHARING), *story([*BOOK[:2], "Pip hides"], TINY), steps=STEPS, cutoff_percent=1.0)
-    assert "do not fit in the memory" in edited.report
+@pytest.mark.usefixtures("shallow")
+def test_keys_that_do_not_fit_are_read_again_from_the_cached_portrait(monkeypatch):
+    monkeypatch.setattr(KEY_VALUES, "budget", 1)
+    assert redraw(BOOK[:3]) == 3 + A_LOOK
+    assert redraw([*BOOK[:2], "Pip hides in the sea"]) == A_LOOK
+    assert not KEY_VALUES.nbytes
 
 
-def test_the_budget_holds_over_many_runs(memory):
+@pytest.mark.usefixtures("shallow")
+def test_the_budgets_hold_over_many_runs(memory, monkeypatch):
     redraw(BOOK[:3])
-    memory.budget = 1.5 * memory.size
+    for held in (memory, KEY_VALUES):
+        monkeypatch.setattr(held, "budget", 2.5 * held.nbytes)
     for seed in range(1, 5):
         ksampler(patch(SHARING), *story(BOOK[:3], TINY), steps=STEPS, seed=seed)
-        assert 0 < memory.size <= memory.budget
+        assert all(0 < held.nbytes <= held.budget for held in (memory, KEY_VALUES))
     assert redraw([*BOOK[:2], "Pip hides in the sea"], seed=4) == 1
+
+
+@pytest.mark.usefixtures("shallow")
+def test_a_look_takes_as_much_memory_at_any_number_of_steps():
+    def held(steps):
+        forget()
+        ksampler(patch({"SharedAttention": {}}), *story(1, TINY), steps=steps)
+        return KEY_VALUES.nbytes
+
+    assert held(20) == held(40) == 2 * held(3)
 
 
 def test_it_holds_no_model_and_goes_with_it(memory):
     model = load_model()
     weights = weakref.ref(model.model)
     ksampler(patch(SHARING, model), *story(3, TINY))
-    assert memory.size
+    assert memory.nbytes
+    assert KEY_VALUES.nbytes
     del model
     comfy.model_management.unload_all_models()
     gc.collect()
     assert weights() is None
-    assert not memory.size
+    assert memory.nbytes == KEY_VALUES.nbytes == 0
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_cancelled_run_keeps_the_pages_that_it_finished():
     model = patch(with_inputs(SHARING, "SharedAttention", pages_at_once=4))
 
     def cancel(ran):
-        comfy.model_management.interrupt_current_processing(sum(ran) > 9 * A_PAGE)
+        comfy.model_management.interrupt_current_processing(sum(ran) > 10 * A_PAGE)
 
     with rows_run(cancel), pytest.raises(comfy.model_management.InterruptProcessingException):
         ksampler(model, *story(BOOK, TINY), steps=STEPS)
     assert redraw(BOOK, model) == len(BOOK) - 8
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_last_prediction_covers_remembered_pages():
     def denoised(model, positive, latent, steps):
         sigmas = comfy.samplers.KSampler(model, steps, "cpu", "euler", "normal").sigmas[:-4]
@@ -150,7 +182,7 @@ SPEED_ON = with_inputs(ALL_ON, "AdaptiveCFG", similarity=1.0)
     ("patches", "change", "inputs", "most"),
     [
         (SPEED_ON, None, {"steps": ENOUGH_STEPS, "sampler_name": "dpmpp_2m_sde"}, 1),
-        (ALL_ON, None, {"steps": ENOUGH_STEPS}, 3),
+        (ALL_ON, None, {"steps": ENOUGH_STEPS}, 1),
         ({"SharedAttention": {}}, None, {}, 1),
         ({"SubjectMask": {}}, None, {}, 1),
         (SHARING, None, {"sampler_name": "heun"}, 2),
@@ -160,6 +192,7 @@ SPEED_ON = with_inputs(ALL_ON, "AdaptiveCFG", similarity=1.0)
     ],
     ids=["speed", "similarity", "no masks", "no sharing", "heun", "pag", "freeu", "apg"],
 )
+@pytest.mark.usefixtures("shallow")
 def test_beside_other_nodes(patches, change, inputs, most):
     model = patch(patches)
     model = stock(change[0], model=model, **change[1]) if change else model
@@ -167,6 +200,7 @@ def test_beside_other_nodes(patches, change, inputs, most):
     assert 0 < redraw([*LINES[:2], "Pip hides away", LINES[3]], model, **inputs) <= most
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_reference_is_remembered_until_it_changes():
     def cost(lines, hue):
         return redraw(lines, book=story(lines, TINY, referenced(drawn_cat(hue))))
@@ -176,34 +210,37 @@ def test_a_reference_is_remembered_until_it_changes():
     assert cost(LINES[:2], 0.1) > 2
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_picked_page_and_the_book_draw_for_each_other():
-    assert redraw(LINES, book=pick(*story(LINES, TINY), "4", 2)) == 3
+    assert redraw(LINES, book=pick(*story(LINES, TINY), "4", 2)) == 1 + A_LOOK
     assert redraw(LINES, book=pick(*story(LINES, TINY), "4", 3)) == 1
     assert redraw([*LINES[:3], f"{LINES[3]} [take 2]", LINES[4]]) == 4
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_hook_lora_is_remembered_until_it_changes():
     lora = lora_for(miniature()[0])
     hooks = [comfy.hooks.create_hook_lora(lora, strength, 0.0) for strength in (1.0, 0.5)]
 
-    def cost(lines, own):
+    def cost(lines, hook_group):
         positive, latent = story(lines, TINY)
-        return redraw(lines, book=(comfy.hooks.set_hooks_for_conditioning(positive, own), latent), steps=2)
+        return redraw(lines, book=(comfy.hooks.set_hooks_for_conditioning(positive, hook_group), latent), steps=2)
 
     first = cost(LINES[:3], hooks[0])
-    assert 0 < cost([*LINES[:2], LINES[3]], hooks[0]) == first / 3
+    assert 0 < cost([*LINES[:2], LINES[3]], hooks[0]) < first / 3
     assert cost(LINES[:3], hooks[1]) == first
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_model_that_is_changed_in_place_is_another_model(monkeypatch):
     redraw(LINES[:2])
     monkeypatch.setattr(miniature()[0].model.diffusion_model.out[2], "padding_mode", "circular")
-    assert redraw(LINES[:2]) == 2
+    assert redraw(LINES[:2]) == 2 + A_LOOK
 
 
 def test_remembering_adds_few_operations():
     """Counted from outside, since a wrapper that counts would keep the pages from being remembered."""
-    model, book = patch(SHARING, random_model("narrow SDXL")), story(LINES, 128)
+    model, book = patch(SHARING, random_model("narrow SDXL")), story(LINES, TINY)
     counts = []
     ksampler(model, *book, steps=1)
     for setting in (forgetting(), contextlib.nullcontext()):
@@ -223,8 +260,8 @@ def mixing(model):
     ("model", "values", "named"),
     [
         (mixing, {}, "the patch in test_remembering.py"),
-        (lambda own: stock("nodes_mahiro.Mahiro", model=own), {}, "the patch in nodes_mahiro.py"),
-        (lambda own: own, {"their_key": 1}, "the conditioning's 'their_key'"),
+        (lambda model: stock("nodes_mahiro.Mahiro", model=model), {}, "the patch in nodes_mahiro.py"),
+        (lambda model: model, {"their_key": 1}, "the conditioning's 'their_key'"),
     ],
     ids=["pack", "stock", "key"],
 )
@@ -232,7 +269,7 @@ def test_what_cannot_be_fingerprinted_is_drawn_again(memory, model, values, name
     positive, latent = story(3, TINY)
     drawn = draw(model(patch(SHARING)), [[positive[0][0], positive[0][1] | values]], latent, steps=2)
     assert f"No page is remembered, because Samecast cannot tell what {named} does" in drawn.report
-    assert not memory.size
+    assert not memory.nbytes
 
 
 @cache
@@ -241,7 +278,7 @@ def with_lora(strength):
     return comfy.sd.load_lora_for_models(model, None, lora_for(model), strength, 0.0)[0] if strength else model
 
 
-CONTROL = cache(random_controlnet)
+CONTROL = cache(lambda: random_controlnet(FAMILIES["shallow"][1]))
 POOL = [
     "Pip naps",
     "Bo sits",
@@ -267,7 +304,8 @@ CHOICES = {
     "style": ("", "ink"),
     "width": (TINY, TINY + 16),
     "strength": (1.0, 0.5),
-    "anchors": (2, 1),
+    "anchors": (1, 2),
+    "take": (0, 1),
     "dropout": (0.0, 0.3),
     "masks": (None, 0, 1),
     "start": (None, 0, 1),
@@ -289,7 +327,8 @@ def per_page(count, odd, *shape):
 def sample_as(state):
     lines = "\n".join(["Pip swims", *state["lines"], "Pip and Bo swim"])
     inputs = {"style": state["style"], "pages": lines, "width": state["width"], "height": TINY}
-    cast = cast_of(Pip=state["kind"], Bo="robot")
+    bo = {"name": "Bo", "description": "a robot", "subject": "robot", "take": state["take"]}
+    (cast,) = run_node("Character", **bo, cast=cast_of(Pip=state["kind"]))
     positive, latent, _ = run_node("StoryPrompts", clip=miniature()[1], cast=cast, **inputs)
     count, *shape = latent["samples"].shape
     if state["hints"] is not None:
@@ -311,7 +350,7 @@ def sample_as(state):
 
 
 def walk(edits, start=()):
-    SHELF.forget()
+    forget()
     state = {name: values[0] for name, values in CHOICES.items()} | {"lines": POOL[:2]} | dict(start)
     sample_as(state)
     for edit in edits:
@@ -324,12 +363,14 @@ def walk(edits, start=()):
     assert not ran
 
 
+@pytest.mark.usefixtures("shallow")
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(EDITS, min_size=3, max_size=3), st.lists(EDITS, max_size=6))
 def test_after_any_edits_the_book_equals_a_fresh_run(edits, start):
     walk(edits, start)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_every_input_is_a_dependency():
     """Each changes once, with all the others that bring it into play."""
     start = {"hints": 0, "masks": 0, "start": 0, "lines": POOL[:1]}

@@ -1,11 +1,13 @@
 """Every stock sampler and scheduler, from the host's own lists."""
 
+import comfy.sample
 import comfy.samplers
 import pytest
 import torch
 from comfy_extras.nodes_custom_sampler import Guider_DualCFG
 
 from samecast.host.compat.samplers import guidance_scale
+from samecast.miniature import measures
 from samecast.miniature.studio import SHARING, encode, miniature, patch
 from samecast.tests.support import (
     ALL_ON,
@@ -20,7 +22,6 @@ from samecast.tests.support import (
     refused,
     stock,
     story,
-    with_inputs,
 )
 
 REFUSED = {"dpm_adaptive"}
@@ -32,13 +33,30 @@ TINY = 64
 
 
 @pytest.mark.parametrize("inputs", CASES, ids=lambda inputs: "-".join(inputs.values()))
+@pytest.mark.usefixtures("shallow")
 def test_promises_1_and_3(inputs):
     book = story(2, TINY)
     assert_equal(ksampler(patch(NEUTRAL), *book, steps=3, **inputs), each_page_alone(*book, steps=3, **inputs))
 
-    book, model = story(3, TINY), patch(with_inputs(ALL_ON, "SharedAttention", anchors=1))
+    book, model = story(3, TINY), patch(ALL_ON)
     whole = ksampler(model, *book, steps=ENOUGH_STEPS, **inputs)
     assert_equal(ksampler(model, *pick(*book, "3"), steps=ENOUGH_STEPS, **inputs), whole[2:])
+
+
+@pytest.mark.usefixtures("shallow")
+def test_an_ordinary_batch_may_grow_as_it_is_sampled():
+    node = "nodes_advanced_samplers.SamplerLCMUpscale"
+    sampler, prompt = stock(node, scale_ratio=2.0, scale_steps=-1, upscale_method="bilinear"), encode("a cat")
+    inputs = (
+        torch.randn(2, 4, 8, 8),
+        3.0,
+        sampler,
+        torch.tensor([9.0, 3, 1, 0]),
+        prompt,
+        prompt,
+        torch.zeros(2, 4, 8, 8),
+    )
+    assert comfy.sample.sample_custom(patch({"AdaptiveCFG": {}}), *inputs).shape == (2, 4, 16, 16)
 
 
 def test_a_sampler_that_sizes_its_steps_from_the_batch_is_refused():
@@ -47,13 +65,19 @@ def test_a_sampler_that_sizes_its_steps_from_the_batch_is_refused():
 
 
 @pytest.mark.parametrize("sampler", ["euler_ancestral", "dpmpp_2m_sde", "ddim"])
+@pytest.mark.usefixtures("shallow")
 def test_the_largest_seed_on_a_page_and_on_the_sampler(sampler):
-    book, inputs = story(["Pip [seed 3]", f"Pip [seed {2**64 - 1}]"], TINY), {"steps": 2, "sampler_name": sampler}
+    book, inputs = (
+        story(["Pip [seed 3] [anchor]", f"Pip [seed {2**64 - 1}]"], TINY),
+        {"steps": 2, "sampler_name": sampler},
+    )
     largest = ksampler(patch(SHARING), *book, seed=2**64 - 1, **inputs)
     assert_equal(largest, ksampler(patch(SHARING), *book, seed=1, **inputs))
+    assert ksampler(patch(SHARING), *story(1, TINY), seed=2**64 - 1, **inputs).isfinite().all()
 
 
 @pytest.mark.parametrize("sampler", ["euler", "ddim"])
+@pytest.mark.usefixtures("shallow")
 def test_noise_masks(sampler):
     positive, latent = story()
     masks = torch.zeros(3, 1, 16, 16)
@@ -90,6 +114,7 @@ def two_stages(model, positive, latent, seed=0):
     return stage(model, positive, stage(model, positive, latent, True, seed), False, seed)["samples"]
 
 
+@pytest.mark.usefixtures("shallow")
 def test_two_stages():
     book = story(side=TINY)
     assert_equal(two_stages(patch(NEUTRAL), *book), each_page_alone(*book, sample=two_stages))
@@ -98,10 +123,20 @@ def test_two_stages():
     assert_equal(
         stage(model, *pick(book[0], half, "3"), False)["samples"], stage(model, book[0], half, False)["samples"][2:]
     )
+    assert_equal(two_stages(model, *pick(*book, "3")), stage(model, book[0], half, False)["samples"][2:])
+    # Another Story Prompts, as for a refiner, knows nothing of the first stage.
+    anew = story(side=TINY)
+    assert_equal(
+        stage(model, *pick(anew[0], half, "3"), False)["samples"], stage(model, anew[0], half, False)["samples"][2:]
+    )
     with refused("Pick Pages", "page 1", "whole book's sampled latent"):
-        two_stages(model, *pick(*book, "3"))
-    with refused("Pick Pages", "whole book's sampled latent"):
-        two_stages(model, *pick(book[0], half, "3"))
+        stage(model, pick(*anew, "3")[0], pick(book[0], half, "3")[1], False)
+
+
+def test_a_second_stage_goes_on_with_the_portrait_and_keeps_its_look():
+    pages = two_stages(patch(SHARING), *story(3, 256))
+    assert measures.identity(pages) < 0.15
+    assert measures.present(pages).all()
 
 
 def test_the_users_own_noise_is_left_alone():

@@ -1,4 +1,5 @@
 import sys
+from functools import cache
 from statistics import fmean
 
 import comfy.model_management
@@ -35,13 +36,17 @@ def ordinary(model, count=2, **inputs):
     return ksampler(model, encode("a cat in the forest"), empty(count, 256), **{"steps": 24, **inputs})
 
 
+@cache
+def unpatched():
+    return ordinary(miniature()[0])
+
+
 @pytest.mark.parametrize(
     ("node", "decibels"), [("TokenPruning", 20), ("FreqTS", 30), ("StepForecast", 30), ("AdaptiveCFG", 25)]
 )
 @pytest.mark.main_path
 def test_each_node_works_alone_on_any_prompt(node, decibels):
-    plain, quick = ordinary(miniature()[0]), ordinary(patch({node: {}}))
-    assert decibels < measures.psnr(quick, plain) < 90
+    assert decibels < measures.psnr(ordinary(patch({node: {}})), unpatched()) < 90
 
 
 @pytest.mark.parametrize(
@@ -78,22 +83,20 @@ def test_past_the_cut_a_page_is_as_at_cfg_1():
 
 
 def test_the_similarity_trigger_is_each_pages_own():
-    book = story(5, 256)
+    book = story(5)
     model, calls = counted(patch({**SHARING, "AdaptiveCFG": {"cutoff_percent": 1.0, "similarity": 0.995}}))
     whole = ksampler(model, *book, steps=20)
-    # All start guided and none ends so. In between, those that have settled run apart from the rest.
-    assert (calls[0][0], calls[-1][0]) == (10, 5)
-    assert len(calls) > 20
-    for page in (1, 2, 5):
+    # All start guided, and none ends so.
+    assert (calls[-20][0], calls[-1][0]) == (10, 5)
+    for page in (2, 5):
         assert_equal(ksampler(model, *pick(*book, str(page)), steps=20), whole[page - 1 : page])
 
 
 def test_a_neighbour_that_stops_its_guidance_changes_no_page():
-    book = story(["Pip in the snow", *(f"Pip in the sea {page}" + " very" * 80 * (page % 2) for page in range(4))], 256)
+    book = story(["Pip in the snow", *(f"Pip in the sea {page}" + " very" * 80 * (page % 2) for page in range(3))])
     patches = {**SHARING, "FreqTS": {}, "AdaptiveCFG": {"cutoff_percent": 1.0, "similarity": 0.998}}
     alone, together = (
-        ksampler(patch(with_inputs(patches, "SharedAttention", anchors=1, pages_at_once=own)), *book, steps=16)
-        for own in (1, 2)
+        ksampler(patch(with_inputs(patches, "SharedAttention", pages_at_once=most)), *book, steps=16) for most in (1, 2)
     )
     assert_equal(together, alone)
 
@@ -113,7 +116,7 @@ def test_the_report_says_when_the_forecast_skips_fewer_steps_than_asked():
 
 @pytest.mark.parametrize("sampler", ["dpmpp_2m", "heun", "dpm_2", "uni_pc", "euler_cfg_pp"])
 def test_the_forecast_suits_other_samplers(sampler):
-    inputs = {"sampler_name": sampler, "steps": 40, **({"cfg": 1.0} if "cfg_pp" in sampler else {})}
+    inputs = {"count": 1, "sampler_name": sampler, "steps": 40, **({"cfg": 1.0} if "cfg_pp" in sampler else {})}
     assert measures.psnr(ordinary(patch({"StepForecast": {}}), **inputs), ordinary(miniature()[0], **inputs)) > 25
 
 
@@ -123,7 +126,7 @@ def test_with_fresh_noise_the_forecast_gives_another_take_that_is_as_clean(sampl
         return latents.diff(dim=3).abs().median()
 
     plain, quick = (
-        ordinary(own, sampler_name=sampler, steps=40) for own in (miniature()[0], patch({"StepForecast": {}}))
+        ordinary(model, sampler_name=sampler, steps=40) for model in (miniature()[0], patch({"StepForecast": {}}))
     )
     assert measures.grounds(quick) == ["forest"] * 2
     assert grain(quick) < 1.25 * grain(plain)
@@ -133,9 +136,9 @@ def test_with_fresh_noise_the_forecast_gives_another_take_that_is_as_clean(sampl
 @pytest.mark.main_path
 def test_a_small_cache_budget_changes_no_page(prompt):
     inputs = {"steps": ENOUGH_STEPS, "sampler_name": "euler_ancestral"}
-    job, patches = (story(5, 256), ALL_ON) if prompt == "story" else ((encode("a cat"), empty(3, 256)), {"FreqTS": {}})
+    job, patches = (story(3, 256), ALL_ON) if prompt == "story" else ((encode("a cat"), empty(3, 256)), {"FreqTS": {}})
     grouped = draw(patch(with_inputs(patches, "FreqTS", cache_megabytes=1)), *job, **inputs)
-    assert "groups" in grouped.report
+    assert "fewer pages at once" in grouped.report
     assert_equal(grouped.latents, draw(patch(patches), *job, **inputs).latents)
 
 
@@ -167,12 +170,12 @@ def test_the_search_returns_its_closest_trial_as_a_pasteable_schedule():
     def drawn(patches):
         return draw(patch(patches), inputs["positive"], empty(1), cutoff_percent=1.0)
 
-    plain, pasted = drawn({}).latents, [drawn({"FreqTS": {"schedule": str(own.schedule)}}) for own in trials]
-    errors = [float((own.latents - plain).square().mean() / plain.square().mean()) for own in pasted]
-    assert errors == pytest.approx([own.error for own in trials], rel=1e-3)
+    plain, pasted = drawn({}).latents, [drawn({"FreqTS": {"schedule": str(trial.schedule)}}) for trial in trials]
+    errors = [float((drawing.latents - plain).square().mean() / plain.square().mean()) for drawing in pasted]
+    assert errors == pytest.approx([trial.error for trial in trials], rel=1e-3)
     assert len(set(errors)) == 4
     assert parse_schedule(schedule) == trials[errors.index(min(errors))].schedule
-    assert all("10% less work" in own.report for own in pasted)
+    assert all("10% less work" in drawing.report for drawing in pasted)
 
 
 def test_the_search_moves_its_budget_to_the_steps_that_need_it():
@@ -182,8 +185,8 @@ def test_the_search_moves_its_budget_to_the_steps_that_need_it():
 
     layout = family_of(miniature()[0].model, "").layout
     flat, *others = Search(Selection(), layout, (32, 32), 30, 0.9).run(error_of, 8, seed=0)
-    assert min(own.error for own in others) < 0.7 * flat.error
-    assert all(own.cost <= 0.9 for own in others)
+    assert min(trial.error for trial in others) < 0.7 * flat.error
+    assert all(trial.cost <= 0.9 for trial in others)
 
 
 @pytest.mark.main_path

@@ -36,7 +36,7 @@ def test_a_pair_is_told_apart_by_silhouette_and_an_empty_page_has_nobody():
         pictures.Figure("cat", 0, 0, 24, 14, 7, pattern="rim"),
         pictures.Figure("fish", 0.5, 0, 8, 20, 7, pattern="spot"),
     )
-    assert [own.pattern for own in read_two(pair, ("cat", "fish"))] == ["rim", "spot"]
+    assert [seen.pattern for seen in read_two(pair, ("cat", "fish"))] == ["rim", "spot"]
     assert read_one(latent_of()) is None
     assert read_two(latent_of(pictures.Figure("cat", 0, 0, 16, 14, 9)), ("cat", "fish")) == [None, None]
 
@@ -59,4 +59,4 @@ def test_grain_is_the_backgrounds_noise_alone():
 
 def test_48_trials_have_each_kind_under_each_sampling():
     trials = [Trial("held_out", 100 + story) for story in range(48)]
-    assert len({(own.kinds[0], str(own.sampling)) for own in trials}) == 4 * len(SAMPLINGS) == 48
+    assert len({(trial.kinds[0], str(trial.sampling)) for trial in trials}) == 4 * len(SAMPLINGS) == 48

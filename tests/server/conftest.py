@@ -11,8 +11,8 @@ from samecast.miniature.vae import load_vae
 
 @pytest.fixture(scope="session")
 def client():
-    with running_server() as own:
-        yield own
+    with running_server() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,7 @@ def latents_of():
     vae = load_vae()
 
     def encode(files):
-        pixels = np.stack([np.asarray(Image.open(io.BytesIO(own)).convert("RGB")) for own in files])
+        pixels = np.stack([np.asarray(Image.open(io.BytesIO(file)).convert("RGB")) for file in files])
         return vae.encode(torch.from_numpy(pixels) / 255)
 
     return encode

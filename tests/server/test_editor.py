@@ -143,14 +143,16 @@ def test_the_outline_follows_the_typing_and_shows_text_as_text(client, page):
     workflow = quick(client, "two_characters")
     workflow.set(workflow.nodes("SamecastCharacter")[1], name="<i>Bo</i>", pronouns="he")
     load(page, workflow.document)
-    story_box(page).fill("Pip runs\n\nHe meets Pip\nPipp naps\nPip <b>again\nPip <img src=x> {<b>|a}")
+    story_box(page).fill(
+        "Pip runs\n\nHe meets Pip [anchor <i>Bo</i>]\nPipp naps\nPip <b>again\nPip <img src=x> {<b>|a}"
+    )
     rows = page.locator(".samecast-outline:visible .samecast-page")
     expect(rows).to_have_text(
         [
-            f"1Pipanchor for Pip{CAT} runs",
+            f"1Pip{CAT} runs",
             f"2<i>Bo</i>, Pipanchor for <i>Bo</i>{ROBOT} meets {CAT}",
             "3Line 4 says 'Pipp'; did you mean Pip? If not, add [nobody].",
-            f"4Pipanchor for Pip{CAT} <b>again",
+            f"4Pip{CAT} <b>again",
             "5Line 6 offers a random choice, {<b>|a}, so keep just one of its options.",
         ]
     )
@@ -162,8 +164,9 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
     workflow.set("SamecastAdaptiveCFGSampler", steps=10)
     load(page, workflow.document)
     run(page)
-    expect(page.locator(REPORT)).to_contain_text("Pip's look comes from pages 1 and 2.")
-    expect(page.locator(REPORT)).to_contain_text("Drew pages 1-5")
+    expect(page.locator(REPORT)).to_contain_text("Pip's look comes from 1 portrait.")
+    expect(page.locator(REPORT)).to_contain_text("Drew pages 1-5, with 1 portrait")
+    page.wait_for_function(f"window.app.nodeOutputs[{workflow.titled('Portraits')['id']}]?.images?.length === 1")
     sheet = workflow.titled("Save sheet")["id"]
     page.wait_for_function(f"window.app.nodeOutputs[{sheet}]?.images?.length === 1")
     (tmp_path / "sheet.png").write_bytes(client.pictures(page.evaluate(f"window.app.nodeOutputs[{sheet}]"))[0])
@@ -172,7 +175,7 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 5.")
     look_at(page, STORY)
     pinned = story_box(page).input_value()
-    assert (pinned.count("[seed "), pinned.count("[look Pip]")) == (7, 2)
+    assert (pinned.count("[seed "), pinned.count("[look Pip]")) == (5, 0)
 
     def pixels():
         saved = client.run(workflow.prompt())[str(sheet)]
@@ -180,7 +183,6 @@ def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, 
 
     before, original = pixels(), workflow.prompt()
     workflow.set("SamecastStoryPrompts", pages=pinned)
-    workflow.set("SamecastAdaptiveCFGSampler", seed=99)
     assert pixels() == before
 
     page.locator("#comfy-file-input").set_input_files(tmp_path / "sheet.png")
@@ -202,7 +204,7 @@ def test_the_report_offers_to_keep_the_fit_and_the_next_run_uses_it(client, page
 
 @pytest.mark.usefixtures("renderer")
 def test_the_story_opens_readable_in_both_themes_and_a_long_outline_scrolls(client, page):
-    pages = "Pip runs\nBo waits, 2boys\npep follows bo [no Bo]\nPep follows Bo\n" + "Pip runs\n" * 60
+    pages = "Pip runs [anchor]\nBo waits, 2boys\npep follows bo [no Bo]\nPep follows Bo\n" + "Pip runs\n" * 60
     workflow = quick(client, "two_characters", pages=pages)
     workflow.set(workflow.nodes("SamecastCharacter")[1], description="1boy, red hair", subject="1boy")
     load(page, workflow.document)
@@ -262,17 +264,17 @@ def test_the_side_panel_has_no_row_for_the_outline(client, page):
     "inside", [["SamecastCharacter", SAMPLER], [STORY, "SamecastSharedAttention"]], ids=["around", "story"]
 )
 def test_subgraphs_change_neither_the_outline_nor_the_report(client, page, inside):
-    load(page, quick(client, pages="Pip runs\nPip sits\nPip naps").document)
-    rows = [f"1Pipanchor for Pip{CAT} runs", f"2Pipanchor for Pip{CAT} sits", f"3Pip{CAT} naps"]
+    load(page, quick(client, pages="Pip runs\nPip sits [anchor]\nPip naps").document)
+    rows = [f"1Pip{CAT} runs", f"2Pipanchor for Pip{CAT} sits", f"3Pip{CAT} naps"]
     expect(page.locator(f"{OUTLINE} > *")).to_have_text(rows)
     for kind in inside:
         into_subgraph(page, kind)
     run(page)
-    expect(page.locator(REPORT)).to_contain_text("Pip's look comes from pages 1 and 2.")
+    expect(page.locator(REPORT)).to_contain_text("Pip's look comes from page 2.")
     page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
     (queued,) = (node for node in as_queued(page).values() if node["class_type"] == STORY)
-    assert queued["inputs"]["pages"].count("[seed ") == 5
+    assert queued["inputs"]["pages"].count("[seed ") == 3
     look_at(page, STORY)
     expect(page.locator(f"{OUTLINE} > *")).to_have_text(rows)
 
@@ -341,7 +343,7 @@ def test_pin_writes_the_last_runs_seeds_as_one_step_and_unpin_takes_them_out(cli
     for take_out in (undo, lambda editor: editor.get_by_role("button", name="Unpin").click()):
         page.get_by_role("button", name="Pin seeds").click()
         expect(page.get_by_role("button", name="Unpin")).to_be_visible()
-        assert typed_story(page).startswith(f"{typed} [seed {derive_seed(6, 'pip sits', 0)}]\n")
+        assert typed_story(page) == f"{typed} [seed {derive_seed(6, 'pip sits', 0)}]"
         take_out(page)
         expect(page.get_by_role("button", name="Unpin")).to_be_hidden()
         assert typed_story(page) == typed
@@ -401,13 +403,13 @@ def test_print_book_links_to_its_file(client, page):
 
 
 def test_a_story_of_two_sizes_shows_its_places_and_outfits_and_pins_each_page_once(client, page):
-    pages = "Pip in the Wood\nPip waves [size 96x64]\nPip runs [Pip wears boots]"
+    pages = "Pip in the Wood [anchor]\nPip waves [size 96x64]\nPip runs [Pip wears boots] [anchor]"
     load(page, quick(client, "outfits_and_places", pages=pages).document)
     look_at(page, STORY)
     expect(page.locator(OUTLINE)).to_contain_text("in Woodanchor for Pip, Wooda small cat wearing a long scarf")
     expect(page.locator(OUTLINE)).to_contain_text("anchor for Pip wearing boots")
     run(page)
-    expect(page.locator(REPORT)).to_contain_text("Drew page 2")
+    expect(page.locator(REPORT)).to_contain_text("Drew pages 1-3")
     page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
 

@@ -33,7 +33,7 @@ def run(client, workflow, title):
     """What that node showed, and all the reports."""
     workflow.only(title)
     outputs = client.run(workflow.prompt(), workflow.document)
-    reports = " ".join(own for output in outputs.values() for own in output.get("samecast_report", ()))
+    reports = " ".join(report for output in outputs.values() for report in output.get("samecast_report", ()))
     return outputs[str(workflow.titled(title)["id"])], reports
 
 
@@ -66,7 +66,7 @@ def test_a_book_is_drafted_repainted_twice_upscaled_printed_and_detailed(client,
         changed[32:96, left : left + 64] = True
     repainted = pixels(folder)
     differences = [(old != new).any(2) for old, new in zip(draft, repainted, strict=True)]
-    assert [own.any() for own in differences] == [False, False, False, True, False]
+    assert [difference.any() for difference in differences] == [False, False, False, True, False]
     assert not differences[3][~changed].any()
     assert min(differences[3][32:96, left : left + 64].mean() for left in (16, 160)) > 0.5
     assert "Kept the retouched page 4." in run(client, workflow, "Save pages")[1]
@@ -74,7 +74,7 @@ def test_a_book_is_drafted_repainted_twice_upscaled_printed_and_detailed(client,
     workflow.set(workflow.titled("Pages to upscale"), pages="2, 4")
     run(client, workflow, "Save the upscale")
     assert "already done" in run(client, workflow, "Save the upscale")[1]
-    assert [len(own) > 256 for own in pixels(folder)] == [False, True, False, True, False]
+    assert [len(image) > 256 for image in pixels(folder)] == [False, True, False, True, False]
     assert len(list(folder.glob("earlier/page-004-*"))) == 3
 
     assert "300 dpi on paper.\n" in run(client, workflow, "Print the book")[1]
@@ -113,7 +113,7 @@ def many_pages(client, colour):
     prompt[keys["SamecastStoryPrompts"]]["inputs"]["pages"] = "\n".join(f"Pip {number}" for number in range(40))
     sizes = {"width": 700, "height": 700, "batch_size": 40, "color": colour}
     prompt[keys["VAEDecode"]] = {"class_type": "EmptyImage", "inputs": sizes}
-    return {key: node for key, node in prompt.items() if node["class_type"] != "SaveImage"}
+    return {key: node for key, node in prompt.items() if node["class_type"] not in ("SaveImage", "PreviewImage")}
 
 
 def until(happened):
@@ -146,7 +146,7 @@ def test_a_server_that_is_killed_during_a_save_loses_no_page_of_its_book_or_of_i
         pages = load_pages(folder, Exported(many_pages(client, 0)).story, range(40))
         assert {page.getpixel((0, 0))[2] for page in pages} == {10, 200}
     # The host's Save Image rounds down.
-    assert np.abs(np.int16(pixels(book)) - np.int16([Image.open(io.BytesIO(own)) for own in whole])).max() <= 1
+    assert np.abs(np.int16(pixels(book)) - np.int16([Image.open(io.BytesIO(png)) for png in whole])).max() <= 1
 
 
 def test_a_cleared_queue_is_noticed_and_a_stopped_book_goes_on(client, tmp_path, capsys):
@@ -187,6 +187,6 @@ def test_a_book_of_mixed_sizes_is_shared_out_and_each_page_gets_its_own_picture(
     workflow.set(SAMPLER, steps=2)
     shared_out = pixels(draw_book(Exported(workflow.prompt()), [client], tmp_path))
     client.run(workflow.prompt())
-    assert [own.shape[:2] for own in shared_out] == [(64, 128), (64, 64), (128, 64), (64, 64)]
-    for own, whole in zip(shared_out, pixels(client.output / "mixed"), strict=True):
-        assert np.abs(np.int16(own) - whole).max() <= 1
+    assert [page.shape[:2] for page in shared_out] == [(64, 128), (64, 64), (128, 64), (64, 64)]
+    for page, whole in zip(shared_out, pixels(client.output / "mixed"), strict=True):
+        assert np.abs(np.int16(page) - whole).max() <= 1

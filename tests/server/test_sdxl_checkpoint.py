@@ -80,4 +80,10 @@ def test_the_demo_with_a_checkpoint(client, models, tmp_path):
         str(tmp_path),
     ]
     folder = demo.draw(client, "Pip in the forest\nPip in the snow", demo.parse(flags))
-    assert sorted(path.name for path in folder.iterdir()) == ["book.pdf", "page-001.png", "page-002.png", "sheet.png"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "book.pdf",
+        "page-001.png",
+        "page-002.png",
+        "portrait-1.png",
+        "sheet.png",
+    ]

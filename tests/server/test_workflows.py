@@ -32,10 +32,11 @@ def test_the_files_are_what_the_recipes_give(client):
 
 
 # The first two have the tests of a saved book, and the demo runs the last.
-@pytest.mark.parametrize("name", [own for own in RECIPES if own not in ("book", "detail_pages", "story")])
+@pytest.mark.parametrize("name", [recipe for recipe in RECIPES if recipe not in ("book", "detail_pages", "story")])
 def test_every_workflow_draws_its_characters(client, latents_of, name):
     workflow = on_miniature(client, name)
     workflow.set("SamecastAdaptiveCFGSampler", steps=12)
+    workflow.set("SamecastFreqTSSearch", steps=12, trials=2)
     assert all(measures.present(latents_of([page])) for page in pages_of(client, workflow))
 
 
@@ -104,7 +105,7 @@ def test_the_editors_routes(client):
         cast = [{"name": "Pip", "description": "a cat", "subject": "cat"}]
         return client.request("POST", f"/api/samecast/{route}", json={"cast": cast, "pages": pages, **more})
 
-    pages = ask("outline", "Pip\n\nHe runs\nPip again", anchors=1).json()["pages"]
+    pages = ask("outline", "Pip [anchor]\n\nHe runs\nPip again [anchor]", anchors=1).json()["pages"]
     assert [(page["line"], page.get("anchors", []), "mistakes" in page) for page in pages] == [
         (1, ["Pip"], False),
         (3, [], True),
@@ -115,12 +116,11 @@ def test_the_editors_routes(client):
     assert ask("outline", None).status_code == 400
 
     pins = [
-        {"text": "Pip runs", "repeat": 0, "seed": str(2**64 - 1), "anchors": ["Pip"]},
+        {"text": "Pip runs", "repeat": 0, "seed": str(2**64 - 1)},
         {"text": "gone", "repeat": 0, "seed": "1"},
     ]
     typed = "// notes\r\nPip sits\r\n2. Pip runs [caption Go]"
     pinned = ask("pin", typed, pins=pins).json()
     assert (pinned["found"], pinned["seeds"]) == (1, [str(2**64 - 1)])
-    assert pinned["pages"].startswith(f"{typed} [seed {2**64 - 1}]\r\n")
-    assert pinned["pages"].endswith(f"\r\n[look Pip] Pip runs [seed {2**64 - 1}]")
+    assert pinned["pages"] == f"{typed} [seed {2**64 - 1}]"
     assert ask("unpin", pinned["pages"], seeds=pinned["seeds"]).json() == {"pages": typed}

@@ -19,7 +19,9 @@ from .selection import Ranking, Selection
 
 
 def numbers_a_row(layout: Layout, size: Size) -> int:
-    return sum((own.tokens(size) + 2 * own.depth * pixels(size, 2 * own.scale)) * own.width for own in layout.stacks)
+    return sum(
+        (stack.tokens(size) + 2 * stack.depth * pixels(size, 2 * stack.scale)) * stack.width for stack in layout.stacks
+    )
 
 
 @dataclass
@@ -42,12 +44,12 @@ class Caches:
         self._chosen: dict[tuple[Picture, StackKey], Tensor] = {}
         self._scores: dict[tuple[Picture, StackKey], tuple[Grid, Tensor]] = {}
 
-    def roles(self, picture: Picture) -> set[Role]:
+    def _roles(self, picture: Picture) -> set[Role]:
         """What the picture's last whole step ran."""
         return {role for role, _ in self._kept.get(picture, ())}
 
     def begin(self, pictures: Sequence[Picture], roles: Collection[Role], low_keep: float | None) -> None:
-        covered = all(own and all(role in own or role.window for role in roles) for own in map(self.roles, pictures))
+        covered = all(ran and all(role in ran or role.window for role in roles) for ran in map(self._roles, pictures))
         self._low_keep, self._chosen = low_keep if covered else None, {}
         if self._low_keep is None:
             self._kept |= {picture: {} for picture in pictures}
@@ -67,10 +69,10 @@ class Caches:
         """Scores the tokens, and gives each row an empty cache. A cropped row has none."""
         if rows[0].role.window:
             return []
-        for (picture, role), own in zip(rows, tokens, strict=True):
-            self._kept[picture][role, stack] = Cache(grid, torch.empty_like(own))
-            if role.branch == POSITIVE and role.lends:
-                scores = amplitude(own) if self._settings.score == "amplitude" else spatial_detail(own, grid)
+        for (picture, role), row in zip(rows, tokens, strict=True):
+            self._kept[picture][role, stack] = Cache(grid, torch.empty_like(row))
+            if role.branch == POSITIVE and role.main:
+                scores = amplitude(row) if self._settings.score == "amplitude" else spatial_detail(row, grid)
                 self._scores[picture, stack] = grid, scores
         return [self._kept[picture][role, stack] for picture, role in rows]
 
@@ -80,8 +82,8 @@ class Caches:
         self._scores.clear()
 
     def clear(self) -> None:
-        for own in (self._kept, self._rankings, self._scores):
-            own.clear()
+        for store in (self._kept, self._rankings, self._scores):
+            store.clear()
 
 
 @dataclass(frozen=True)

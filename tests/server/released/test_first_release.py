@@ -9,15 +9,13 @@ import pytest
 import torch
 from PIL import Image
 
-from samecast.core.book.pictures import references_of
 from samecast.core.speed.freqts.schedule import parse_schedule
 from samecast.dev.paths import ROOT
 from samecast.dev.workflow import Workflow
-from samecast.host.prompts import book_of
 from samecast.miniature import measures
 from samecast.miniature.studio import SHARING, cast_of, draw, patch
 from samecast.tests.server.released.checks import assert_inputs_keep_their_values, assert_template_draws
-from samecast.tests.support import drawn_cat, pick, referenced, story
+from samecast.tests.support import drawn_cat, pick, plan_of, referenced, story
 
 STORED = Path(__file__).with_name("0.1.0")
 INPUTS = json.loads((STORED / "inputs.json").read_bytes())
@@ -42,6 +40,9 @@ def test_a_saved_page_holds_a_workflow_that_draws_it_again(client, latents_of):
     for name, graph in {"workflow": workflow.prompt(), "prompt": prompt}.items():
         # An older server shows nothing for a node that it has cached.
         graph[saver]["inputs"]["filename_prefix"] = name
+        # The changelog's step for keeping a book's looks: each character's first page becomes its anchor.
+        (told,) = (node["inputs"] for node in graph.values() if node["class_type"] == "SamecastStoryPrompts")
+        told["pages"] = told["pages"].replace("\n", " [anchor]\n", 2)
         pages = client.pictures(client.run(graph)[saver])
         # Sharing has changed since, so what is promised is the same character in the same place, in the same scene.
         page = latents_of(pages[2:3])
@@ -62,12 +63,12 @@ def test_a_saved_page_holds_a_workflow_that_draws_it_again(client, latents_of):
 def test_a_story_gets_the_same_seeds(seed, variation, seeds):
     book = pick(*story(STORY, 64, cast_of(Pip="cat", Zoë="fish")), "1-4", variation)
     report = draw(patch(SHARING), *book, steps=1, seed=seed).report
-    assert [int(own) for own in re.findall(r"seed (\d+)", report)] == seeds
+    assert [int(digits) for digits in re.findall(r"seed (\d+)", report)] == seeds
 
 
 def test_a_reference_gets_the_same_seed():
-    positive, _ = story(1, cast=referenced(drawn_cat()))
-    assert references_of(book_of(positive))["Pip"][0].seed == 3331864423
+    plan, _ = plan_of(referenced(drawn_cat()), "Pip")
+    assert plan.pictures[0].seed == 3331864423
 
 
 @pytest.mark.parametrize(

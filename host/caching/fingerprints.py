@@ -31,7 +31,7 @@ _PAGE_BY_PAGE = {
         _HOST / "comfy_extras" / f"nodes_{name}.py"
         for name in (
             *("advanced_samplers", "apg", "cfg", "custom_sampler", "differential_diffusion", "eps", "freelunch"),
-            *("model_advanced", "model_downscale", "nag", "pag", "torch_compile"),
+            *("model_advanced", "model_downscale", "nag", "pag", "sag", "torch_compile"),
         )
     ),
 }
@@ -59,42 +59,46 @@ def identity(thing: Any) -> int:
 
 
 def when_gone(thing: Any, forget: Callable[[int], None]) -> None:
-    """`forget` gets its identity. Asking again adds nothing."""
+    """Calls `forget` with the thing's identity once it is gone. Asking again adds nothing."""
     if thing not in _identities:
         weakref.finalize(thing, forget, identity(thing))
 
 
-def fingerprint(*things: Any) -> bytes:
-    digest = hashlib.sha256()
-    for part in _parts(things):
-        digest.update(repr(part).encode() if isinstance(part, tuple) else part)
-    return digest.digest()
+class Fingerprinter:
+    """Hashes things. It reads a tensor only once, however many pages have it, so it must not outlast a run."""
 
+    def __init__(self) -> None:
+        self._digests = WeakIdKeyDictionary()
 
-def _parts(thing: Any) -> Iterator[Any]:
-    if isinstance(thing, _PLAIN):
-        yield (thing,)
-    elif isinstance(thing, Tensor):
-        yield thing.dtype, thing.shape
-        yield thing.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-    elif isinstance(thing, list | tuple):
-        yield "list", len(thing)
-        for own in thing:
-            yield from _parts(own)
-    elif isinstance(thing, Mapping):
-        # An empty entry is as good as none, and the host leaves some behind.
-        for key, value in thing.items():
-            if key not in _DERIVED and (parts := list(_parts(value))):
-                yield from (("key", key), *parts, ("end",))
-    else:
-        yield from _parts(_described(thing))
+    def __call__(self, *things: Any) -> bytes:
+        return hashlib.sha256(repr(list(self._parts(things))).encode()).digest()
+
+    def _parts(self, thing: Any) -> Iterator[Any]:
+        if isinstance(thing, _PLAIN):
+            yield (thing,)
+        elif isinstance(thing, Tensor):
+            if thing not in self._digests:
+                content = thing.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+                self._digests[thing] = hashlib.sha256(content.data).digest()
+            yield thing.dtype, thing.shape, self._digests[thing]
+        elif isinstance(thing, list | tuple):
+            yield "list", len(thing)
+            for item in thing:
+                yield from self._parts(item)
+        elif isinstance(thing, Mapping):
+            # An empty entry is as good as none, and the host leaves some behind.
+            for key, value in thing.items():
+                if key not in _DERIVED and (parts := list(self._parts(value))):
+                    yield from (("key", key), *parts, ("end",))
+        else:
+            yield from self._parts(_described(thing))
 
 
 def _described(thing: Any) -> Any:
     if isinstance(thing, comfy.model_patcher.ModelPatcher):
         patches = (thing.model_options, thing.wrappers, thing.callbacks, thing.injections, thing.additional_models)
         # A compiled module is PyTorch's, and gives the pictures of the one that it wraps.
-        objects = {name: own for name, own in thing.object_patches.items() if not hasattr(own, "_orig_mod")}
+        objects = {name: patch for name, patch in thing.object_patches.items() if not hasattr(patch, "_orig_mod")}
         weights = (_by_identity(thing.patches), thing.weight_wrapper_patches, thing.force_cast_weights)
         return identity(thing.model), _changed_in_place(thing.model), weights, thing.forced_hooks, objects, patches
     if isinstance(thing, comfy.hooks.HookGroup):
@@ -105,7 +109,7 @@ def _described(thing: Any) -> Any:
         # The host clones hooks freely, and the clones share these two.
         return identity(thing.hook_ref), identity(thing.hook_keyframe)
     if dataclasses.is_dataclass(thing) and type(thing).__module__.startswith(__name__.rsplit(".", 3)[0]):
-        return type(thing).__name__, [getattr(thing, own.name) for own in dataclasses.fields(thing) if own.compare]
+        return type(thing).__name__, [getattr(thing, part.name) for part in dataclasses.fields(thing) if part.compare]
     # The host's samplers are wrapped in torch.no_grad.
     if isinstance(thing, FunctionType) and thing.__code__ is _NO_GRAD:
         thing = inspect.unwrap(thing)
@@ -119,17 +123,17 @@ def _described(thing: Any) -> Any:
 def _by_identity(patch: Any) -> Any:
     """Weights are too large to hash, and the host's own id for them changes at each run with a hook LoRA."""
     if isinstance(patch, dict):
-        return [(key, _by_identity(own)) for key, own in patch.items()]
+        return [(key, _by_identity(part)) for key, part in patch.items()]
     if isinstance(patch, list | tuple):
-        return [_by_identity(own) for own in patch]
+        return [_by_identity(part) for part in patch]
     return patch if isinstance(patch, _PLAIN) else identity(patch)
 
 
 def _changed_in_place(model: torch.nn.Module) -> Any:
-    """As seamless tiling does, with no patch to show for it."""
-    if any("forward" in vars(own) or "_conv_forward" in vars(own) for own in model.modules()):
+    """What a node has changed with no patch to show for it, as seamless tiling does."""
+    if any("forward" in vars(layer) or "_conv_forward" in vars(layer) for layer in model.modules()):
         raise Unknown("a node that changes the model's layers")
-    return [own.padding_mode for own in model.modules() if isinstance(own, torch.nn.Conv2d)]
+    return [layer.padding_mode for layer in model.modules() if isinstance(layer, torch.nn.Conv2d)]
 
 
 def check_source(thing: Any) -> None:
@@ -138,5 +142,5 @@ def check_source(thing: Any) -> None:
     module = inspect.getmodule(type(thing))
     path = Path(code.co_filename if code else getattr(module, "__file__", None) or type(thing).__name__).resolve()
     if path not in _PAGE_BY_PAGE and _HOST / "comfy" not in path.parents:
-        folders = [own.name for own in path.parents if own.parent.name == "custom_nodes"]
+        folders = [folder.name for folder in path.parents if folder.parent.name == "custom_nodes"]
         raise Unknown(f"the pack {folders[0]}" if folders else f"the patch in {path.name}")

@@ -1,1 +1,0 @@
-"""What is remembered between runs, and the budget that it is kept under."""

@@ -1,1 +1,0 @@
-"""Remembered pages: what each depends on, and which of them a run need not draw."""

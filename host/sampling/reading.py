@@ -1,0 +1,158 @@
+"""Reading a finished picture: noising it, and running the model on it once at each of a few levels."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import comfy.samplers
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...core.book.pictures import Finished, Picture
+from ...core.book.rows import POSITIVE
+from ...core.layout import Size, StackKey
+from ...core.masks.regions import BACKGROUND, Flags, Grid, Regions
+from ...core.output.result import Work
+from ...core.sharing.keys import KeyValues, StackKeys, Subject
+from ...core.sharing.plan import Plan
+from ...core.sharing.routing import Trait
+from ..compat.neighbours import retiled
+from ..compat.refusals import broken_source, hooks_never_ran
+from ..features.compiling import Compiling
+from ..features.masks import SubjectMasks
+from ..features.sharing import SharedAttention
+from ..steps.conditioning import conditioning_to_read
+from ..steps.evaluation import Evaluation, Options
+from ..steps.feature import Evaluate, Feature
+from ..steps.layers import Attention, grid_of, hooked, upload
+from ..steps.noise import seeded_noise
+from ..steps.request import SampleRequest
+from .batch import Batch
+
+# The host's sampling, from noise, a latent, a sampler, sigmas, a mask and a callback to latents.
+RunHost = Callable[..., Tensor]
+
+# A finished picture shows its character best under little noise.
+_CLEAR_PERCENT = 0.6
+# Noise is evened out over this many patches each way, none narrower than so many latent pixels.
+_PATCHES, _NARROWEST = 8, 4
+
+
+@dataclass
+class Reader:
+    request: SampleRequest
+    plan: Plan
+    features: Sequence[Feature[Any]]
+    run_host: RunHost
+    work: Work = field(default_factory=Work)
+
+    def masks_of(self, picture: Finished) -> Regions:
+        regions, level = Regions(picture), self.request.sigma_at(_CLEAR_PERCENT)
+        if regions.needs_maps:
+            watching = [feature for feature in self.features if isinstance(feature, SubjectMasks)]
+            self._run(picture, picture.latent, picture.size, [POSITIVE], [level], watching, regions)
+            regions.settle_polarity()
+        return regions
+
+    def keys_of(
+        self, subject: Subject, latent: Tensor, regions: Regions | None, size: Size, sharing: SharedAttention
+    ) -> KeyValues:
+        """`latent` is the subject's source, finished. It is read at `size`."""
+        capture = _Capture(subject, self.request, self.plan)
+        self._run(subject.source, latent, size, sharing.branches, sharing.levels, [capture], regions)
+        return KeyValues(dict(zip(sharing.levels, capture.found, strict=True)))
+
+    def _run(
+        self,
+        picture: Picture,
+        latent: Tensor,
+        size: Size,
+        branches: Sequence[str],
+        levels: Sequence[float],
+        features: Sequence[Feature[Any]],
+        regions: Regions | None,
+    ) -> None:
+        # On the CPU, since Apple's devices cannot shrink by a ratio that is not whole.
+        latent = latent.float().cpu()
+        if size != latent.shape[2:]:
+            latent = F.interpolate(latent, size, mode="area" if size[0] < latent.shape[2] else "bicubic")
+        compiling = [feature for feature in self.features if isinstance(feature, Compiling)]
+        batch = Batch(self.request, [picture], [*features, *compiling], {picture: regions} if regions else {})
+        noise, sigmas = _untinted(seeded_noise(latent, picture.seed)), torch.tensor([*levels, 0])
+        sampler = comfy.samplers.KSAMPLER(partial(_read, branches))
+        start = partial(self.run_host, noise, latent, sampler, sigmas, None, None)
+        batch.sample(conditioning_to_read(self.request, picture), start)
+        self.work += batch.work
+
+
+def _read(branches: Sequence[str], model: Any, x: Tensor, sigmas: Tensor, extra_args: Options, **_: Any) -> Tensor:
+    """A sampler that shows the model the noised picture at each sigma, in each of these branches."""
+    guider, options = model.inner_model, extra_args["model_options"]
+    # It would answer for one level from another.
+    for wrappers in options["transformer_options"]["wrappers"].values():
+        wrappers.pop("easycache", None)
+    conds = [guider.conds[branch] for branch in branches]
+    for sigma in sigmas[:-1]:
+        noised = guider.inner_model.model_sampling.noise_scaling(sigma, model.noise, model.latent_image)
+        comfy.samplers.calc_cond_batch(guider.inner_model, conds, noised, sigma[None], options)
+    return x
+
+
+def _untinted(noise: Tensor) -> Tensor:
+    """At high levels the model would take the noise's broad tints for the picture's own colours."""
+    patches = [min(_PATCHES, side // _NARROWEST) for side in noise.shape[2:]]
+    untinted: Tensor = noise - F.interpolate(F.interpolate(noise, patches, mode="area"), noise.shape[2:])
+    return untinted
+
+
+class _Capture(Feature[Subject]):
+    """Keeps a subject's keys and values in each shared layer."""
+
+    def __init__(self, subject: Subject, request: SampleRequest, plan: Plan) -> None:
+        super().__init__(subject, request, plan)
+        self.found: list[dict[StackKey, StackKeys]] = []
+
+    def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
+        stacks, blocks = self.request.layout.shared, defaultdict[Hashable, list[Tensor]](list)
+        chosen: dict[StackKey, tuple[Tensor, Flags]] = {}
+
+        def keep(owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+            grid, stack = grid_of(options), options["block"]
+            if k.shape[1] != grid[0] * grid[1]:
+                raise retiled()
+            if stack not in chosen:
+                tokens, clothes = self._tokens(evaluation, grid)
+                chosen[stack] = upload(torch.from_numpy(tokens), k), clothes
+            for row, kept in zip(
+                evaluation.rows(options, len(k)), torch.stack([k, v], 1)[:, :, chosen[stack][0]], strict=True
+            ):
+                blocks[stack, row.role.branch].append(kept)
+            return owner(q, k, v, options)
+
+        outputs, found = inner(hooked(evaluation, "attn1", stacks, keep)), {}
+        for stack in stacks:
+            branches = [blocks.pop((stack.key, branch), []) for branch in evaluation.branches]
+            if any(len(kept) != stack.depth for kept in branches):
+                raise hooks_never_ran()
+            found[stack.key] = StackKeys(torch.cat(list(map(torch.stack, branches)), 2).cpu(), chosen[stack.key][1])
+        if not torch.stack(outputs).isfinite().all():
+            raise broken_source(self.settings.source.label)
+        self.found.append(found)
+        return outputs
+
+    def _tokens(self, evaluation: Evaluation, grid: Grid) -> tuple[Any, Flags]:
+        """The subject's grid positions, and which of them are clothes."""
+        (source, name), count = self.settings, grid[0] * grid[1]
+        if name is None:
+            return np.arange(count), np.zeros(count, bool)
+        labels = evaluation.regions[source].with_clothes(grid)
+        if labels is None:
+            return np.arange(0), np.zeros(0, bool)
+        tokens = np.flatnonzero(Trait(name).tokens_in(source, labels))
+        return tokens, labels[tokens] < BACKGROUND
