@@ -100,8 +100,7 @@ def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, 
         ours, plain = (np.nanmean([one.spreads[name] for one in group]) for group in (stories, unshared))
         return float(ours / plain)
 
-    # Our first page is unshared, and would water the mean down.
-    grain = np.concatenate([(story.grain / plain.grain)[1:] for story, plain in zip(stories, unshared, strict=True)])
+    grain = np.concatenate([story.grain / plain.grain for story, plain in zip(stories, unshared, strict=True)])
     return {
         **{name: f"{share(name):.2f}" for name in stories[0].spreads},
         "Worst colour": f"{max(story.strays.max(initial=0) for story in stories):.2f}",

@@ -48,6 +48,8 @@ class MetaCounter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.flops = 0
+        # The bytes of each tensor that was read back.
+        self.downloads: list[int] = []
         self._seen: dict[Hashable, tuple[Tensor, int]] = {}
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -56,6 +58,7 @@ class MetaCounter(TorchDispatchMode):
         if not any(isinstance(value, Tensor) and value.is_meta for value in inputs):
             return function(*args, **kwargs)
         if kwargs.get("device") == torch.device("cpu"):
+            self.downloads.append(args[0].nbytes)
             return torch.ones(args[0].shape, dtype=args[0].dtype)
         if function.is_view:
             return function(*args, **kwargs)
@@ -109,6 +112,8 @@ class Meter:
         self._model = random_model("SDXL", torch.bfloat16, filled=False)
         self._model.add_wrapper("diffusion_model", _on_meta)
         self._counter = MetaCounter()
+        # The bytes that the last story's looks put into the cache.
+        self.cached_bytes = 0
 
     def story(
         self,
@@ -140,8 +145,9 @@ class Meter:
         def only_chosen(executor: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             if (step := next(numbers)) not in chosen:
                 return torch.zeros_like(x)
-            before = self._counter.flops
+            before, downloads = self._counter.flops, len(self._counter.downloads)
             denoised = executor(x, *args, **kwargs)
+            del self._counter.downloads[downloads:]
             flops[step] += self._counter.flops - before
             return denoised
 
@@ -152,9 +158,11 @@ class Meter:
         model = model.clone()
         model.add_wrapper("predict_noise", only_chosen)
         (positive, negative, latent), before = story, self._counter.flops
+        self._counter.downloads.clear()
         with fixed_masks(), self._counter:
             draw(model, positive, latent, negative=negative, steps=steps, **inputs)
         flops[None] = self._counter.flops - before - flops.total()
+        self.cached_bytes = sum(self._counter.downloads)
         return flops
 
 

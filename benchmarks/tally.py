@@ -11,11 +11,13 @@ import comfy.utils
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..dev import presets
 from ..dev.random_models import random_model
 from ..miniature.pictures import GROUNDS
 from ..miniature.studio import SHARING, SIDE, as_ordinary, cast_of, draw, patch, write
 from . import transfers
 from .harness import hardware, table
+from .sdxl_cost import Meter
 
 LINES = [f"Pip in the {ground}" for ground in GROUNDS]
 
@@ -89,6 +91,16 @@ def against_stock(steps: int, dtype: torch.dtype = torch.float32, side: int = SI
     }
 
 
+def _books(steps: int, side: int) -> str:
+    """Whole books on the real UNet, with their portraits and the reading of those."""
+    meter, lines = Meter(), []
+    page = meter.story(presets.PLAIN, steps, 1, side)
+    for pages, looks in ((5, 1), (32, 3)):
+        ratio = meter.story(presets.DEFAULTS, steps, pages, side, looks=looks) / (pages * page)
+        lines.append([pages, looks, f"{ratio:.3f}x", f"{meter.cached_bytes / looks / 1e9:.2f} GB"])
+    return table(["Pages", "Looks", "FLOPs against plain", "Cache for one look"], lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="run.py tally", description=__doc__)
     parser.add_argument("--steps", type=int, default=30)
@@ -101,7 +113,7 @@ def main() -> None:
     print(
         f"Transfers are the real UNet's at {options.size} pixels in fp16, on the second device, with remembering on.\n"
     )
-    lines = []
+    books, lines = _books(options.steps, options.size), []
     for name, counted in tallies.items():
         busiest = map(max, zip(*map(astuple, counted.steps), strict=True))
         # After the tallies, since the second device lasts for the process.
@@ -110,3 +122,4 @@ def main() -> None:
         lines.append([name, *busiest, len(counted.attention_shapes), crossed.blocking, *sizes])
     header = ["", "Model calls", "Tensor operations", "Attention calls", "Attention shapes in all steps"]
     print(table([*header, "Blocking transfers", "Downloaded", "Uploaded"], lines))
+    print(f"\n{books}")

@@ -22,7 +22,7 @@ class Start(NamedTuple):
 
 def start_of(request: SampleRequest, picture: Picture, seed: int) -> Start:
     """An anchor starts as its page would in the whole book, and a portrait from noise alone."""
-    no_mask = request.latent[:0]
+    no_mask = torch.empty(0)
     if isinstance(picture, Page):
         row = slice(picture.row, picture.row + 1)
         noise = seeded_noise(request.noise, seed) if request.seeded else request.noise[row]

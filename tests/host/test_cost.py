@@ -37,7 +37,9 @@ def test_each_further_page_on_the_real_sdxl_unet(flops):
 
 def test_a_book_with_three_portraits_on_the_real_sdxl_unet(flops):
     plain = 32 * flops(presets.PLAIN, 1) * 30 / 50
-    assert 35 / 32 < Meter().story(presets.Preset(SHARING), 30, 32, 1024, looks=3) / plain <= 1.17
+    meter = Meter()
+    assert 35 / 32 < meter.story(presets.Preset(SHARING), 30, 32, 1024, looks=3) / plain <= 1.17
+    assert 0.5e9 < meter.cached_bytes / 3 < 0.9e9
 
 
 def test_the_estimate_of_a_row_agrees_with_pytorchs_counter(flops):

@@ -36,7 +36,8 @@ def test_routed_attention_equals_the_dense_mask(seed, tokens, count, strength):
     visible = randn(seed + 1, count, 2 * tokens) > 0
     on[0], visible[:, 0] = 0, True
     routes = [
-        attention.Route(np.flatnonzero(on == n), np.flatnonzero(visible[n]), strength) for n in on[on >= 0].unique()
+        attention.QueryGroup(np.flatnonzero(on == n), np.flatnonzero(visible[n]), strength)
+        for n in on[on >= 0].unique()
     ]
     out = plain.clone()
     attention.routed_(out, fused, q, k, v, attention.pack(routes, tokens, tokens))
@@ -47,7 +48,10 @@ def test_routed_attention_equals_the_dense_mask(seed, tokens, count, strength):
 def test_a_nan_reaches_only_the_routes_that_see_it():
     q, k, v, out = randn(0, 4, 8, 15)
     k[:4] = v[:4] = q[:4] = torch.nan
-    routes = [attention.Route(np.arange(4), np.arange(8), 1), attention.Route(np.arange(4, 5), np.arange(5, 8), 1)]
+    routes = [
+        attention.QueryGroup(np.arange(4), np.arange(8), 1),
+        attention.QueryGroup(np.arange(4, 5), np.arange(5, 8), 1),
+    ]
     attention.routed_(out, fused, q, k, v, attention.pack(routes, 4, 4))
     assert out.isfinite().all(1).tolist() == [False] * 4 + [True] * 4
 

@@ -14,7 +14,7 @@ KSAMPLER = "model seed steps cfg sampler_name scheduler positive negative latent
 SAVED = {
     "SamecastCharacter": "name description subject ; cast reference reference_mask aliases pronouns outfit hooks "
     "-> SAMECAST_CAST",
-    "SamecastPlace": "name description ; cast reference -> SAMECAST_CAST",
+    "SamecastPlace": "name description ; cast reference take -> SAMECAST_CAST",
     "SamecastStoryPrompts": "clip cast style pages width height ; -> CONDITIONING LATENT STRING",
     "SamecastSharedAttention": "model strength likeness_guidance anchors all_to_all start_percent end_percent "
     "pages_at_once ; -> MODEL",
@@ -25,7 +25,7 @@ SAVED = {
     "SamecastFreqTSSearch": f"{KSAMPLER} budget trials ; -> STRING IMAGE",
     "SamecastStepForecast": "model skip ; -> MODEL",
     "SamecastAdaptiveCFG": "model cutoff_percent ; similarity -> MODEL",
-    "SamecastAdaptiveCFGSampler": f"{KSAMPLER} cutoff_percent ; -> LATENT MASK STRING",
+    "SamecastAdaptiveCFGSampler": f"{KSAMPLER} cutoff_percent ; -> LATENT MASK STRING LATENT",
     "SamecastPickPages": "positive latent pages variation ; -> CONDITIONING LATENT",
     "SamecastStorySheet": "images ; positive masks columns font heading numbers -> IMAGE",
     "SamecastPrintBook": "images positive title ; masks layout size captions panels reading author font ->",
