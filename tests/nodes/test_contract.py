@@ -12,7 +12,7 @@ from samecast.nodes import NODES
 KSAMPLER = "model seed steps cfg sampler_name scheduler positive negative latent_image denoise"
 # A saved workflow stores widget values and links by position. Only add to the end of a line, and only optional inputs.
 SAVED = {
-    "SamecastCharacter": "name description subject ; cast reference reference_mask aliases pronouns outfit hooks "
+    "SamecastCharacter": "name description subject ; cast reference reference_mask aliases pronouns outfit hooks take "
     "-> SAMECAST_CAST",
     "SamecastPlace": "name description ; cast reference take -> SAMECAST_CAST",
     "SamecastStoryPrompts": "clip cast style pages width height ; -> CONDITIONING LATENT STRING",
