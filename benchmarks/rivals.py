@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,9 +31,6 @@ class _Appending(Feature[bool]):
     @classmethod
     def on(cls, model: Any) -> Any:
         return patched(model, cls.__name__, {cls: True})
-
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
-        return True
 
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         assert len(evaluation.pictures) == len(self.plan.pictures), "the whole story must fit in one batch"
@@ -77,7 +74,7 @@ class StoryDiffusion(_Appending):
 class ConsiStory(_Appending):
     """Shares the anchors' masked subjects. For a tenth of the steps, queries are blended with an unshared pass's."""
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         self._unshared: dict[Hashable, Tensor] = {}
         return True
 

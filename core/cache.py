@@ -5,11 +5,18 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
+import psutil
 from torch import Tensor
 
 from .masks.regions import Regions
+
+# In bytes. A look's keys are a thousand times a page, so they have a budget of their own and cannot crowd pages out.
+DRAWING_BUDGET = min(8 * 2**30, psutil.virtual_memory().total / 4) / 4
+KEY_VALUE_BUDGET = 3 * DRAWING_BUDGET
+# Anything that has `nbytes`.
+Value = TypeVar("Value", bound=Any)
 
 
 class Flaw(enum.IntEnum):
@@ -36,14 +43,6 @@ class Drawing:
     @property
     def nbytes(self) -> int:
         return self.latent.nbytes + self.denoised.nbytes + (self.regions.nbytes if self.regions else 0)
-
-
-class Sized(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-
-Value = TypeVar("Value", bound=Sized)
 
 
 @dataclass

@@ -12,6 +12,8 @@ import comfy.samplers
 
 from ..core.errors import SamecastError
 
+# What our settings and wrappers are filed under, in the host's options.
+KEY = "samecast"
 # Each seam, and the module whose source must name it. What we import fails loudly, and needs no row.
 SEAMS = {
     "OUTER_SAMPLE": comfy.samplers,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -57,6 +57,25 @@ class Plan:
 
     def sources(self, picture: Picture) -> list[Picture]:
         return list(dict.fromkeys(source for sources in self.reads[picture].values() for source in sources))
+
+    def batches(
+        self, pictures: Iterable[Picture], kind: Callable[[Picture], Hashable], fits: Callable[[list[Picture]], bool]
+    ) -> list[list[Picture]]:
+        """Batches of one kind each, in order. A picture's sources are finished in earlier ones."""
+        if self.all_to_all:
+            return [sorted(pictures, key=lambda picture: not isinstance(picture, Page))]
+        batches: list[list[Picture]] = []
+        newest: dict[Hashable, int] = {}
+        placed: dict[Picture, int] = {}
+        for picture in pictures:
+            earliest = max((placed[source] + 1 for source in self.sources(picture) if source in placed), default=0)
+            number = newest.get(its_kind := kind(picture), -1)
+            if number < earliest or not fits([*batches[number], picture]):
+                number = newest[its_kind] = len(batches)
+                batches.append([])
+            batches[number].append(picture)
+            placed[picture] = number
+        return batches
 
 
 def plan_run(book: Book | None, job: Job, routing: Routing | None, masking: Masking | None) -> Plan:
@@ -176,7 +195,7 @@ class _Planner:
             yield Trait(look.name), list(sources)
         body = self._anchors.bodies.get(look.name, Look(look.name))
         # A retouch has its body already, and a whole picture would bring the old clothes.
-        wants_body = not sources or (self._routing.undresses and not self._job.retouching)
+        wants_body = not sources or (self._routing.by_character and not self._job.retouching)
         if body != look and wants_body and (sources := self._of(body, before)):
             yield Trait(look.name, bare=True), list(sources)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -41,24 +41,26 @@ class Visibility(NamedTuple):
 
 @dataclass(frozen=True)
 class Routing:
-    """Without masks: every token sees its own page and the whole of its sources."""
-
     sharing: Sharing
     masking: Masking | None
     # Above 1.
     cfg: float
-    # Whether pages read one another while they are drawn, so that they must share a batch.
-    all_to_all: ClassVar[bool] = False
     # Whether the model is given the sources as reference pictures, and attention is left alone.
-    by_reference: ClassVar[bool] = False
-    # Whether only the queries inside a mask are routed.
-    by_place: ClassVar[bool] = False
-    # Whether a body can be read without its clothes.
-    undresses: ClassVar[bool] = False
+    by_reference: bool
+
+    @property
+    def all_to_all(self) -> bool:
+        """The paper's sharing: pages read one another while they are drawn, so they must share a batch."""
+        return self.sharing.all_to_all
+
+    @property
+    def by_character(self) -> bool:
+        """Ours: only a character's tokens see its look. Otherwise every token sees its page and all its sources."""
+        return self.masking is not None and not self.all_to_all
 
     def strength(self, positive: bool) -> float:
         """Leaving uncond less shared makes CFG push towards the likeness, by the same amount at any cfg."""
-        if positive:
+        if positive or self.all_to_all:
             return self.sharing.strength
         return self.sharing.strength * max(1 - _PULL * self.sharing.likeness_guidance / (self.cfg - 1), 0)
 
@@ -77,21 +79,14 @@ class Routing:
     def visibilities(
         self, page: Picture, traits: Collection[Trait], labels: Labels | None, replaces: bool
     ) -> Iterator[Visibility]:
-        """`traits` are those for which the page's sources have any tokens."""
-        yield Visibility(None, None, traits)
+        """`traits` are those for which the page's sources have any tokens.
 
-
-class ByCharacter(Routing):
-    """Ours: a character's tokens see its look, beside its own figure or, where the layer `replaces`, in its place."""
-
-    by_place = True
-    undresses = True
-
-    def visibilities(
-        self, page: Picture, traits: Collection[Trait], labels: Labels | None, replaces: bool
-    ) -> Iterator[Visibility]:
-        """No figure sees another, since self-attention is also how one figure comes to wear another's colours."""
-        if labels is None:
+        A figure sees its look beside itself or, where the layer `replaces`, in its place. It sees no other figure,
+        since self-attention is also how one comes to wear another's colours.
+        """
+        if not self.by_character:
+            yield Visibility(None, None, traits)
+        if not self.by_character or labels is None:
             return
         background, bystanders = labels == BACKGROUND, labels >= len(page.names)
         for name in dict.fromkeys(trait.name for trait in traits):
@@ -105,26 +100,7 @@ class ByCharacter(Routing):
         yield Visibility(bystanders, background | bystanders, [])
 
 
-class AllToAll(Routing):
-    """The paper's: every token sees its own page and the characters on every other."""
-
-    all_to_all = True
-
-    def strength(self, positive: bool) -> float:
-        return self.sharing.strength
-
-
-class ByReference(Routing):
-    """For a model that reads reference pictures: a page is given its sources whole."""
-
-    by_reference = True
-
-
 def routing_for(
     sharing: Sharing | None, masking: Masking | None, cfg: float, by_reference: bool = False
 ) -> Routing | None:
-    if not sharing or not sharing.strength:
-        return None
-    if by_reference:
-        return ByReference(sharing, None, cfg)
-    return (AllToAll if sharing.all_to_all else ByCharacter if masking else Routing)(sharing, masking, cfg)
+    return Routing(sharing, masking, cfg, by_reference) if sharing and sharing.strength else None

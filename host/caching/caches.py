@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import psutil
 
 from ...core.book.pictures import Picture
-from ...core.cache import Cache, Drawing
+from ...core.cache import DRAWING_BUDGET, KEY_VALUE_BUDGET, Cache, Drawing
 from ...core.layout import Size
 from ...core.sharing.keys import KeyValues, Subject
-from ...core.sharing.plan import Plan
-from ..features.sharing import SharedAttention
-from ..steps.feature import Feature
-from ..steps.request import SampleRequest
+from ..steps.feature import Run
 from .fingerprints import Unknown, identity, when_gone
 from .keys import content_keys
 
-# A look's keys are a thousand times a page, so they have a budget of their own and cannot crowd the pages out.
-KEY_VALUES = Cache[KeyValues](SharedAttention.BUDGET)
-DRAWINGS = Cache[Drawing](SharedAttention.BUDGET / 3)
+KEY_VALUES = Cache[KeyValues](KEY_VALUE_BUDGET)
+DRAWINGS = Cache[Drawing](DRAWING_BUDGET)
 
 
 def forget(model: int | None = None) -> None:
@@ -32,18 +27,14 @@ def forget(model: int | None = None) -> None:
 class RunCache:
     """Where pictures have no content keys, it keeps only keys and values, and only for this run."""
 
-    def __init__(self, request: SampleRequest, plan: Plan, features: Sequence[Feature[Any]], remember: bool) -> None:
-        self.notes: list[str] = []
+    def __init__(self, run: Run, remember: bool) -> None:
         self._keys: dict[Picture, tuple[Hashable, ...]] = {}
-        if remember and request.book and not plan.all_to_all and DRAWINGS.budget:
-            model = request.guider.model_patcher.model
-            when_gone(model, forget)
-            settings = [(type(feature).__name__, feature.settings) for feature in features]
+        if remember and run.request.book and not run.plan.all_to_all and DRAWINGS.budget:
+            when_gone(model := run.request.guider.model_patcher.model, forget)
             try:
-                found = content_keys(request, plan, settings)
-                self._keys = {picture: (identity(model), key) for picture, key in found.items()}
+                self._keys = {picture: (identity(model), key) for picture, key in content_keys(run).items()}
             except Unknown as unknown:
-                self.notes = [f"No page is remembered, because Samecast cannot tell what {unknown} does to it."]
+                run.notes.append(f"No page is remembered, because Samecast cannot tell what {unknown} does to it.")
         self._key_values = KEY_VALUES if self._keys else Cache[KeyValues](KEY_VALUES.budget - KEY_VALUES.nbytes)
 
     def drawing(self, picture: Picture) -> Drawing | None:

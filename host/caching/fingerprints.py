@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..key import KEY
+from ..seams import KEY
 
 _HOST = Path(comfy.samplers.__file__).resolve().parents[1]
 # The stock patches and guiders that treat each page on its own, wherever it stands in the batch.

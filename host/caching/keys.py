@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import comfy.controlnet
 import comfy.samplers
 
 from ...core.book.pictures import Finished, Picture
-from ...core.sharing.plan import Plan
 from ..compat.controlnet import chain_of
 from ..prompts import BOOK, GUARD, Cond, without
 from ..steps.conditioning import BY_ROW, conditioning_for
+from ..steps.feature import Run
+from ..steps.noise import start_of
 from ..steps.request import SampleRequest
-from ..steps.start import start_of
 from .fingerprints import Fingerprinter, Unknown, check_source, identity
 
 # What the host's own conditioning nodes set.
@@ -38,9 +37,9 @@ _OF_A_RUN = (
 )
 
 
-def content_keys(request: SampleRequest, plan: Plan, settings: Sequence[Any]) -> dict[Picture, bytes]:
+def content_keys(run: Run) -> dict[Picture, bytes]:
     """Raises Unknown if the run has anything whose effect cannot be told."""
-    _check_known(request)
+    _check_known(request := run.request)
     guider, sampler, fingerprint = request.guider, request.sampler, Fingerprinter()
     shared = fingerprint(
         type(guider).__name__,
@@ -48,10 +47,10 @@ def content_keys(request: SampleRequest, plan: Plan, settings: Sequence[Any]) ->
         request.fit or (sampler.sampler_function, sampler.extra_options, sampler.inpaint_options),
         # The last bits depend on the device that the model lay on when they were worked out.
         [f"{sigma:.4g}" for sigma in request.sigmas.tolist()],
-        settings,
+        [(type(feature).__name__, feature.settings) for feature in run.features],
     )
     keys: dict[Picture, bytes] = {}
-    for picture, reads in plan.reads.items():
+    for picture, reads in run.plan.reads.items():
         conds = conditioning_for(request, [picture])
         keys[picture] = fingerprint(
             shared,
@@ -59,12 +58,9 @@ def content_keys(request: SampleRequest, plan: Plan, settings: Sequence[Any]) ->
             {branch: list(map(_described, prompts)) for branch, prompts in conds.items()},
             picture.latent if isinstance(picture, Finished) else start_of(request, picture, picture.seed),
             [
-                (
-                    picture.subjects.index(name),
-                    bare,
-                    [(keys[source], source.subjects.index(name)) for source in sources],
-                )
+                (picture.subjects.index(name), bare, keys[source], source.subjects.index(name))
                 for (name, bare), sources in reads.items()
+                for source in sources
             ],
         )
     return keys

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 from contextlib import ExitStack
-from typing import Any, ClassVar, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -34,12 +35,11 @@ class StackHooks(Protocol):
         """Returns the result at every token."""
 
 
+@dataclass(frozen=True)
 class Family:
-    route: ClassVar[Route] = Route.NONE
-
-    def __init__(self, layout: Layout | None = None) -> None:
-        # An empty layout has no stacks for FreqTS, and its work is counted in rows.
-        self.layout = layout or Layout((), ())
+    route: Route
+    # An empty layout has no stacks for FreqTS, and its work is counted in rows.
+    layout: Layout = field(default_factory=lambda: Layout((), ()))
 
     def hook_stacks(self, model: Any, hooks: StackHooks, until: ExitStack) -> None:
         """Installs `hooks` in the layout's stacks. Blocks are looked up each time, as the host may reload a model."""

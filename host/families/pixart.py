@@ -11,7 +11,7 @@ from comfy.ldm.pixart.pixartms import PixArtMS
 from torch import Tensor
 
 from ...core.layout import Layout, Stack
-from .family import Family, StackHooks
+from .family import Family, Route, StackHooks
 
 _STACK = ("blocks", 0)
 # The paper has no whole steps. One in three, as on a UNet, would save less than its 1.6 times.
@@ -56,4 +56,4 @@ def read(model: Any) -> Family | None:
     if not isinstance(network, PixArtMS) or any(block.attn.sr_ratio > 1 for block in network.blocks):
         return None
     stack = Stack(_STACK, network.depth, network.hidden_size, network.hidden_size, network.patch_size)
-    return PixArt(Layout((stack,), (), _WHOLE_EVERY))
+    return PixArt(Route.NONE, Layout((stack,), (), _WHOLE_EVERY))

@@ -17,8 +17,6 @@ from .family import Family, Route, StackHooks
 
 
 class UNet(Family):
-    route = Route.ATTENTION
-
     def hook_stacks(self, model: Any, hooks: StackHooks, until: ExitStack) -> None:
         """Uses PyTorch's hooks, as no host seam around a stack works in every version. Attention has its own seam."""
 
@@ -54,7 +52,7 @@ def read(model: Any) -> Family | None:
             if isinstance(part, torch.nn.Conv2d)
         ]
     layout = Layout(tuple(stacks), tuple(convolutions))
-    return UNet(layout) if layout.shared else None
+    return UNet(Route.ATTENTION, layout) if layout.shared else None
 
 
 def _layers(unet: Any) -> Iterator[tuple[StackKey, Any]]:

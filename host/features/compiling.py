@@ -6,7 +6,6 @@ operation, and that runs the hook of the moment.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -29,11 +28,12 @@ _SCHEMA = "(Tensor q, Tensor k, Tensor v, str name, str side, SymInt[] layer, Sy
 
 class Compiling(Feature[None]):
     order = 80
+    _is_off = False
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         options = self.request.guider.model_options
         around_model = options["transformer_options"]["wrappers"].get(WrappersMP.APPLY_MODEL, {})
-        if not any(feature.patches_layers for feature in earlier) or not around_model.pop(COMPILE_KEY, None):
+        if not any(feature.patches_layers for feature in self.run.features) or not around_model.pop(COMPILE_KEY, None):
             return False
         asked = options[TORCH_COMPILE_KWARGS]
         # A graph break would hand layers to code that the host has compiled without our hooks.
@@ -53,7 +53,7 @@ class Compiling(Feature[None]):
         *inputs, options = args
         if SELECTED in options or any(options.get("patches", {}).values()):
             self._turn_off("Token Pruning, FreqTS or another node changes the model's layers")
-        if not self.notes:
+        if not self._is_off:
             token = _options.set(options | {"original_shape": list(inputs[0].shape)})
             stacks = [stack.key for stack in self.request.layout.stacks]
             try:
@@ -68,7 +68,8 @@ class Compiling(Feature[None]):
         return executor(*args, **kwargs)
 
     def _turn_off(self, reason: str) -> None:
-        self.notes = self.notes or [f"TorchCompileModel is off, because {reason}."]
+        self.notes += [] if self._is_off else [f"TorchCompileModel is off, because {reason}."]
+        self._is_off = True
 
 
 def _forward(unet: Any, stacks: list[StackKey], inputs: list[Any], kwargs: Options) -> Any:

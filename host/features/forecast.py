@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -19,7 +16,7 @@ class StepForecast(Feature[Forecasting]):
     order = 20
     saves_time = True
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         fitted = "Fitted Steps leaves no step to spare" if self.request.fit else None
         if not self.settings.skip or not self.may_save("Step Forecast", fitted):
             return False

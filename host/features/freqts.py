@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 from torch import Tensor
 
@@ -28,13 +27,13 @@ class FreqTS(Feature[Selection]):
     _running: StackPass | None = None
     _evaluation: Evaluation | None = None
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         request = self.request
         if self.settings.high_share == 1:
             return False
         if not self.may_save("FreqTS", why_no_freqts(request.layout, request.guider.model_options), FEWEST_STEPS):
             return False
-        skipped = {step for feature in earlier for step in feature.skips}
+        skipped = {step for feature in self.run.features for step in feature.skips}
         self._low_keeps = self.settings.partial_steps(request.steps.count, skipped, request.layout.whole_every)
         self._caches = Caches(self.settings)
         return bool(self._low_keeps)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,7 +31,7 @@ class AdaptiveCFG(Feature[Guidance]):
     order = 10
     saves_time = True
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         self._cutoff = self.request.sigma_at(self.settings.cutoff_percent)
         self._settled: set[Picture] = set()
         return self.settings != Guidance() and self.may_save("Adaptive CFG", self._why_not())

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from torch import Tensor
 
@@ -26,7 +24,7 @@ class SubjectMasks(Feature[Masking]):
     patches_layers = True
     _begun = False
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         return self.has_attention("Subject Mask") and self.request.book is not None
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:

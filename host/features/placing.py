@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ class Placing(Feature[Sharing]):
     order = 30
     patches_layers = True
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         return self.plan.routing is not None and not self.plan.by_reference
 
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,7 +39,7 @@ class TokenPruning(Feature[Pruning]):
     order = 50
     patches_layers = saves_time = True
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         return (
             self.settings.ratio > 0
             and self.has_attention("Token Pruning")

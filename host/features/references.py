@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
@@ -17,7 +15,7 @@ from ..steps.feature import Evaluate, Feature
 class References(Feature[Sharing]):
     order = 40
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         plan, book, usual = self.plan, self.request.book, Sharing()
         if not plan.by_reference:
             return False

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import psutil
 import torch
@@ -17,8 +17,9 @@ from torch import Tensor
 
 from ...core.book.pictures import Finished, Picture
 from ...core.book.rows import POSITIVE
+from ...core.cache import KEY_VALUE_BUDGET
 from ...core.errors import SamecastError
-from ...core.layout import Size, StackKey
+from ...core.layout import StackKey
 from ...core.sharing.keys import Subject, levels_for, nearest_level
 from ...core.sharing.layer import LayerRouting
 from ...core.sharing.routing import Routing
@@ -44,15 +45,13 @@ Packed = tuple[list[PackedGroups], bool]
 class SharedAttention(Feature[Sharing]):
     order = 40
     patches_layers = True
-    # The bytes of RAM that looks' keys and values may take.
-    BUDGET: ClassVar[float] = 0.75 * min(8 * 2**30, psutil.virtual_memory().total / 4)
     # Whether any page has read anything, and whether the hooks have run at all.
     _shared = _fired = False
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         if not self.plan.routing or self.plan.by_reference:
             return False
-        request = self.request
+        request, self._stacks = self.request, self.request.layout.shared
         self._routing: Routing = self.plan.routing
         self._from, self._to = map(request.sigma_at, (self.settings.start_percent, self.settings.end_percent))
         self._formed = request.sigma_at(_FORMED_PERCENT)
@@ -61,46 +60,42 @@ class SharedAttention(Feature[Sharing]):
         self.levels = levels_for(sigmas, noise_of(request.sampling).levels)
         # The branches that sources are read in.
         guided = runs_negative(request.guider, request.sampler) and self._routing.strength(positive=False)
-        self.branches = [
-            POSITIVE,
-            *(name for name, conds in request.conds.items() if guided and conds and name != POSITIVE),
-        ]
+        others = (name for name, conds in request.conds.items() if guided and conds and name != POSITIVE)
+        self.branches = [POSITIVE, *others]
         # The level that is on the device, and for each stack all the batch's sources at that level.
-        self._level: float | None = None
+        self._level = 0.0
         self._on_device: dict[StackKey, Tensor] = {}
         self._check_room()
         return True
 
     def _check_room(self) -> None:
-        """All that one picture reads must be in RAM at once. Pages that read one another in a batch need none."""
+        """All that one picture reads must be in RAM at once."""
         for picture in self.plan.pictures:
-            cached = [
-                found
-                for found in self.subjects([picture])
-                if not self.plan.all_to_all or isinstance(found.source, Finished)
-            ]
-            if self._bytes(cached, picture.size) * len(self.levels) > psutil.virtual_memory().total:
+            if self.memory([picture]) * len(self.levels) > psutil.virtual_memory().total:
                 raise SamecastError(
                     f"Shared Attention Patch: {picture.label} reads more pictures than fit in this computer's memory, "
                     "so give it fewer reference views or anchors, or turn all_to_all off."
                 )
 
     def subjects(self, batch: Sequence[Picture]) -> list[Subject]:
-        """All that these pictures read."""
-        reads = (read for picture in batch for read in self.plan.reads[picture].items())
-        return list({Subject(source, self._routing.subject_of(trait)): 0 for trait, found in reads for source in found})
+        """All that these pictures read from the cache, and not from one another in their batch."""
+        subjects = (
+            Subject(source, self._routing.subject_of(trait))
+            for picture in batch
+            for trait, sources in self.plan.reads[picture].items()
+            for source in sources
+            if not self.plan.all_to_all or isinstance(source, Finished)
+        )
+        return list(dict.fromkeys(subjects))
 
     def memory(self, batch: Sequence[Picture]) -> float:
-        return self._bytes(self.subjects(batch), batch[0].size)
-
-    def _bytes(self, subjects: Sequence[Subject], size: Size) -> float:
-        """What these subjects' keys and values are expected to take at one level."""
-        numbers = sum(2 * stack.depth * stack.tokens(size) * stack.width for stack in self.request.layout.shared)
-        pictures = sum(_MASK_SHARE if name in source.names else 1 for source, name in subjects)
+        """What their sources' keys and values are expected to take at one level."""
+        numbers = sum(2 * stack.depth * stack.tokens(batch[0].size) * stack.width for stack in self._stacks)
+        pictures = sum(_MASK_SHARE if name in source.names else 1 for source, name in self.subjects(batch))
         return pictures * len(self.branches) * numbers * self.request.bytes_a_number
 
     def allows(self, batch: Sequence[Picture]) -> bool:
-        return self.memory(batch) <= max(self.BUDGET / max(len(self.levels), 1), self.memory(batch[:-1]))
+        return self.memory(batch) <= max(KEY_VALUE_BUDGET / max(len(self.levels), 1), self.memory(batch[:-1]))
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         shares = bool(self.levels) and self._to <= evaluation.level <= self._from
@@ -109,10 +104,9 @@ class SharedAttention(Feature[Sharing]):
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         if not evaluation.shares or not any(self.plan.reads[picture] for picture in evaluation.pictures):
             return inner(evaluation)
-        level = nearest_level(self.levels, evaluation.level)
-        if level != self._level:
+        if (level := nearest_level(self.levels, evaluation.level)) != self._level:
             self._level, self._on_device = level, {}
-        outputs = inner(hooked(evaluation, "attn1", self.request.layout.shared, partial(self._attend, evaluation, {})))
+        outputs = inner(hooked(evaluation, "attn1", self._stacks, partial(self._attend, evaluation, {})))
         if not self._fired:
             raise hooks_never_ran()
         if self.plan.all_to_all:
@@ -123,7 +117,7 @@ class SharedAttention(Feature[Sharing]):
         return outputs
 
     def end_batch(self) -> None:
-        self._level, self._on_device = None, {}
+        self._level, self._on_device = 0.0, {}
 
     def finish(self, drawn: Collection[Picture]) -> None:
         if len(self.request.sigmas) < 2 or self._shared:
@@ -148,14 +142,13 @@ class SharedAttention(Feature[Sharing]):
         v: Tensor,
         options: Options,
     ) -> Tensor:
-        self._fired, stack, level = True, options["block"], nearest_level(self.levels, evaluation.level)
-        cached = {subject: keys.levels[level][stack] for subject, keys in evaluation.cached.items()}
+        self._fired, stack = True, options["block"]
+        cached = {subject: keys.levels[self._level][stack] for subject, keys in evaluation.cached.items()}
         replaces = stack in self.request.layout.finest and evaluation.level <= self._formed
         counts = tuple(len(keys.clothes) for keys in cached.values())
         selected = None if options.get(SELECTED) is None else stack
-        if (
-            alike := (tuple(options["uuids"]), grid_of(options), q.shape, k.shape, counts, selected, replaces)
-        ) not in known:
+        alike = tuple(options["uuids"]), grid_of(options), q.shape, k.shape, counts, selected, replaces
+        if alike not in known:
             clothes = {subject: keys.clothes for subject, keys in cached.items()}
             known[alike] = self._route(evaluation, clothes, q, k, options, replaces)
         groups, complete = known[alike]
@@ -172,10 +165,9 @@ class SharedAttention(Feature[Sharing]):
         if cached:
             if stack not in self._on_device:
                 self._on_device[stack] = torch.cat([upload(keys.tensor, k) for keys in cached.values()], 2)
-            pools = [
-                [*pool, kept] for pool, kept in zip(pools, self._on_device[stack][options["block_index"]], strict=True)
-            ]
-        if SLOTS in options and self._routing.by_place:
+            for pool, kept in zip(pools, self._on_device[stack][options["block_index"]], strict=True):
+                pool.append(kept)
+        if SLOTS in options and self._routing.by_character:
             groups = [packed.through(options[SLOTS], q.shape[1]) for packed in groups]
         elif SLOTS in options:
             pools = [[*pool, kept.flatten(0, 1)] for pool, kept in zip(pools, (k, v), strict=True)]
@@ -192,9 +184,8 @@ class SharedAttention(Feature[Sharing]):
         rows, grid, selected = evaluation.rows(options, len(q)), grid_of(options), options.get(SELECTED)
         if SLOTS not in options and selected is None and not q.shape[1] == k.shape[1] == grid[0] * grid[1]:
             raise retiled()
-        labels = [
-            evaluation.labels(row, grid, any(trait.bare for trait in self.plan.reads[row.picture])) for row in rows
-        ]
+        reads = self.plan.reads
+        labels = [evaluation.labels(row, grid, any(trait.bare for trait in reads[row.picture])) for row in rows]
         layer = LayerRouting(
             *(self.plan, self._routing, evaluation.step, rows, labels, grid, cached, self.branches),
             queries=q.shape[1],
@@ -205,4 +196,4 @@ class SharedAttention(Feature[Sharing]):
         kinds = layer.groups()
         packed = [PackedGroups(*(upload(part, q) for part in pack(kind, q.shape[1], k.shape[1]))) for kind in kinds]
         at_full_strength = sum(group.strength == 1 for kind in kinds for group in kind)
-        return packed, not self._routing.by_place and at_full_strength == len(rows)
+        return packed, not self._routing.by_character and at_full_strength == len(rows)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +57,7 @@ class FittedSteps(Feature[Fitting]):
             request, sampler=sampler, sigmas=sigmas, notes=notes, asked_steps=request.steps.count, fit=str(fit)
         )
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         return False
 
 

@@ -21,12 +21,11 @@ from ...core.masks.regions import Regions
 from ...core.output.result import Work
 from ...core.sharing.keys import KeyValues, Subject
 from ..compat.controlnet import forget_adapter_rows, window_of
-from ..key import KEY
 from ..prompts import BOOK, Cond
+from ..seams import KEY
 from ..steps.conditioning import ADDED, Conds
 from ..steps.evaluation import ROLE, Evaluation, Options
-from ..steps.feature import Feature
-from ..steps.request import SampleRequest
+from ..steps.feature import Feature, Run
 from .sizing import reserve
 
 
@@ -34,24 +33,23 @@ from .sizing import reserve
 class Batch:
     """It answers each of the sampler's calls to the model through the features."""
 
-    request: SampleRequest
+    run: Run
     pictures: Sequence[Picture]
     features: Sequence[Feature[Any]]
-    regions: Mapping[Picture, Regions] = field(default_factory=dict)
+    regions: Mapping[Picture, Regions]
     cached: Mapping[Subject, KeyValues] = field(default_factory=dict)
-    # What the model has run, and what the sampler asked of it for each picture.
-    work: Work = field(default_factory=Work)
+    # What the sampler asked of the model for each picture.
     asked: Work = field(default_factory=Work)
     _passes: Any = field(default_factory=itertools.count)
     _rows: int = 0
 
-    def sample(self, conds: Conds, run_host: Callable[[], Tensor]) -> Tensor:
-        """Calls `run_host` while the guider holds these prompts, and options that lead back here."""
-        guider = self.request.guider
+    def sample(self, conds: Conds, *inputs: Any) -> Tensor:
+        """Gives the host's sampling its `inputs`, while the guider holds these prompts and options that lead here."""
+        guider = self.run.request.guider
         before = guider.conds, guider.model_options
         guider.conds, guider.model_options = conds, self._options(guider.model_options)
         try:
-            return run_host()
+            return self.run.request.run_host(*inputs)
         finally:
             guider.conds, guider.model_options = before
             for feature in self.features:
@@ -66,9 +64,9 @@ class Batch:
         layers = options["transformer_options"]
         if cache := layers.get("easycache"):
             # A new one, because after its own reset it skips every step.
-            layers["easycache"] = cache.clone().prepare_timesteps(self.request.sampling)
-        if (slots := [picture.slot or 0 for picture in self.pictures]) != list(range(self.request.page_count)):
-            layers["ad_params"] = window_of(slots, self.request.page_count)
+            layers["easycache"] = cache.clone().prepare_timesteps(self.run.request.sampling)
+        if (slots := [picture.slot or 0 for picture in self.pictures]) != list(range(self.run.request.page_count)):
+            layers["ad_params"] = window_of(slots, self.run.request.page_count)
         return options
 
     def _count_passes(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +76,7 @@ class Batch:
     def _evaluate(
         self, executor: Any, model: Any, conds: list[list[Cond] | None], x: Tensor, sigma: Tensor, options: Options
     ) -> Any:
-        request, level = self.request, float(sigma[0])
+        request, level = self.run.request, float(sigma[0])
         # Positions in the host's list of conds differ between guiders, so a branch is known by its prompts.
         names = {prompts[0]["uuid"]: name for name, prompts in request.guider.conds.items() if prompts}
         branches = [names.get(prompts[0]["uuid"], "other") if prompts else None for prompts in conds]
@@ -88,7 +86,7 @@ class Batch:
         ]
         self.asked += self._work(active, x)
         if not request.book and not self.features:
-            self.work = self.asked * len(self.pictures)
+            self.run.work += self._work(active, x) * len(self.pictures)
             return executor(model, conds, x, sigma, options)
         if len(x) != len(self.pictures):
             raise SamecastError("Samecast: the sampler or another node changed the batch mid-run, so remove it.")
@@ -116,17 +114,17 @@ class Batch:
 
     def _run_model(self, executor: Any, sigma: Tensor, evaluation: Evaluation) -> Any:
         work = self._work(evaluation.conds, evaluation.x)
-        self.work += work * len(self.pictures)
+        self.run.work += work * len(self.pictures)
         if work.rows != self._rows:
             self._rows = work.rows
-            forget_adapter_rows(self.request.guider.conds)
+            forget_adapter_rows(self.run.request.guider.conds)
         return executor(evaluation.model, evaluation.conds, evaluation.x, sigma, evaluation.options)
 
     def _work(self, conds: Iterable[list[Cond] | None], x: Tensor) -> Work:
         prompts = [cond.get("cross_attn") for branch in conds for cond in branch or ()]
         # The host repeats a call's prompts to one length.
         words = math.lcm(*(prompt.shape[1] for prompt in prompts if prompt is not None))
-        return Work(1, self.request.layout.flops((x.shape[-2], x.shape[-1]), words)) * len(prompts)
+        return Work(1, self.run.request.layout.flops((x.shape[-2], x.shape[-1]), words)) * len(prompts)
 
 
 def _with_roles(conds: list[Cond], branch: str, level: float, size: Sequence[int]) -> list[Cond]:

@@ -11,14 +11,15 @@ from typing import Any
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
+from ...core.book.rows import POSITIVE
 from ...core.output.report import write_report
 from ...core.output.result import Result
 from ..families.known import family_of
-from ..key import KEY
-from ..seams import check_host
+from ..prompts import book_in
+from ..seams import KEY, check_host
 from ..steps.noise import with_room
 from ..steps.request import SampleRequest
-from .run import Features, run
+from .run import Features, perform
 
 
 def features_of(model: Any) -> Features:
@@ -72,15 +73,14 @@ def _outer_sample(
     **kwargs: Any,
 ) -> Tensor:
     guider = executor.class_obj
-    request = SampleRequest(guider, guider.conds, sampler, sigmas, noise, latent, mask, seed or 0)
+    its_seed = with_room(seed) if seed and book_in(guider.conds.get(POSITIVE, [])) else seed
 
     def run_host(noise: Tensor, latent: Tensor, *inputs: Any) -> Any:
         shapes = {"latent_shapes": [latent.shape]} if "latent_shapes" in kwargs else {}
         # Reading a picture has no callback, and shows no bar.
         quiet = disable_pbar or inputs[-1] is None
-        return executor(
-            noise, latent, *inputs, quiet, with_room(seed) if seed and request.book else seed, **kwargs | shapes
-        )
+        return executor(noise, latent, *inputs, quiet, its_seed, **kwargs | shapes)
 
-    take(result := run(features_of(guider), request, remember, run_host, callback))
+    request = SampleRequest(guider, guider.conds, sampler, sigmas, noise, latent, mask, seed or 0, run_host)
+    take(result := perform(features_of(guider), request, remember, callback))
     return result.latents

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.book.pictures import Finished, Picture
+from ...core.book.pictures import Finished
 from ...core.book.rows import POSITIVE
 from ...core.layout import Size, StackKey
 from ...core.masks.regions import BACKGROUND, Flags, Grid, Regions
-from ...core.output.result import Work
 from ...core.sharing.keys import KeyValues, StackKeys, Subject
-from ...core.sharing.plan import Plan
 from ...core.sharing.routing import Trait
 from ..compat.neighbours import retiled
 from ..compat.refusals import broken_source, hooks_never_ran
@@ -29,14 +26,10 @@ from ..features.masks import SubjectMasks
 from ..features.sharing import SharedAttention
 from ..steps.conditioning import conditioning_to_read
 from ..steps.evaluation import Evaluation, Options
-from ..steps.feature import Evaluate, Feature
+from ..steps.feature import Evaluate, Feature, Run
 from ..steps.layers import Attention, grid_of, hooked, upload
 from ..steps.noise import seeded_noise
-from ..steps.request import SampleRequest
 from .batch import Batch
-
-# The host's sampling, from noise, a latent, a sampler, sigmas, a mask and a callback to latents.
-RunHost = Callable[..., Tensor]
 
 # A finished picture shows its character best under little noise.
 _CLEAR_PERCENT = 0.6
@@ -44,51 +37,34 @@ _CLEAR_PERCENT = 0.6
 _PATCHES, _NARROWEST = 8, 4
 
 
-@dataclass
-class Reader:
-    request: SampleRequest
-    plan: Plan
-    features: Sequence[Feature[Any]]
-    run_host: RunHost
-    work: Work = field(default_factory=Work)
+def read_masks(run: Run, picture: Finished) -> Regions:
+    regions, level = Regions(picture), run.request.sigma_at(_CLEAR_PERCENT)
+    if regions.needs_maps:
+        watching = [feature for feature in run.features if isinstance(feature, SubjectMasks)]
+        _show(Batch(run, [picture], watching, {picture: regions}), picture.latent, picture.size, [POSITIVE], [level])
+        regions.settle_polarity()
+    return regions
 
-    def masks_of(self, picture: Finished) -> Regions:
-        regions, level = Regions(picture), self.request.sigma_at(_CLEAR_PERCENT)
-        if regions.needs_maps:
-            watching = [feature for feature in self.features if isinstance(feature, SubjectMasks)]
-            self._run(picture, picture.latent, picture.size, [POSITIVE], [level], watching, regions)
-            regions.settle_polarity()
-        return regions
 
-    def keys_of(
-        self, subject: Subject, latent: Tensor, regions: Regions | None, size: Size, sharing: SharedAttention
-    ) -> KeyValues:
-        """`latent` is the subject's source, finished. It is read at `size`."""
-        capture = _Capture(subject, self.request, self.plan)
-        self._run(subject.source, latent, size, sharing.branches, sharing.levels, [capture], regions)
-        return KeyValues(dict(zip(sharing.levels, capture.found, strict=True)))
+def read_keys(
+    sharing: SharedAttention, subject: Subject, latent: Tensor, regions: Regions | None, size: Size
+) -> KeyValues:
+    """`latent` is the subject's source, finished. It is read at `size`."""
+    capture, source = _Capture(subject, sharing.run), subject.source
+    batch = Batch(sharing.run, [source], [capture], {source: regions} if regions else {})
+    _show(batch, latent, size, sharing.branches, sharing.levels)
+    return KeyValues(dict(zip(sharing.levels, capture.found, strict=True)))
 
-    def _run(
-        self,
-        picture: Picture,
-        latent: Tensor,
-        size: Size,
-        branches: Sequence[str],
-        levels: Sequence[float],
-        features: Sequence[Feature[Any]],
-        regions: Regions | None,
-    ) -> None:
-        # On the CPU, since Apple's devices cannot shrink by a ratio that is not whole.
-        latent = latent.float().cpu()
-        if size != latent.shape[2:]:
-            latent = F.interpolate(latent, size, mode="area" if size[0] < latent.shape[2] else "bicubic")
-        compiling = [feature for feature in self.features if isinstance(feature, Compiling)]
-        batch = Batch(self.request, [picture], [*features, *compiling], {picture: regions} if regions else {})
-        noise, sigmas = _untinted(seeded_noise(latent, picture.seed)), torch.tensor([*levels, 0])
-        sampler = comfy.samplers.KSAMPLER(partial(_read, branches))
-        start = partial(self.run_host, noise, latent, sampler, sigmas, None, None)
-        batch.sample(conditioning_to_read(self.request, picture), start)
-        self.work += batch.work
+
+def _show(batch: Batch, latent: Tensor, size: Size, branches: Sequence[str], levels: Sequence[float]) -> None:
+    # On the CPU, since Apple's devices cannot shrink by a ratio that is not whole.
+    (picture,), latent = batch.pictures, latent.float().cpu()
+    if size != latent.shape[2:]:
+        latent = F.interpolate(latent, size, mode="area" if size[0] < latent.shape[2] else "bicubic")
+    batch.features = [*batch.features, *(feature for feature in batch.run.features if isinstance(feature, Compiling))]
+    noise, sigmas = _untinted(seeded_noise(latent, picture.seed)), torch.tensor([*levels, 0])
+    sampler = comfy.samplers.KSAMPLER(partial(_read, branches))
+    batch.sample(conditioning_to_read(batch.run.request, picture), noise, latent, sampler, sigmas, None, None)
 
 
 def _read(branches: Sequence[str], model: Any, x: Tensor, sigmas: Tensor, extra_args: Options, **_: Any) -> Tensor:
@@ -114,8 +90,8 @@ def _untinted(noise: Tensor) -> Tensor:
 class _Capture(Feature[Subject]):
     """Keeps a subject's keys and values in each shared layer."""
 
-    def __init__(self, subject: Subject, request: SampleRequest, plan: Plan) -> None:
-        super().__init__(subject, request, plan)
+    def __init__(self, subject: Subject, run: Run) -> None:
+        super().__init__(subject, run)
         self.found: list[dict[StackKey, StackKeys]] = []
 
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
@@ -129,10 +105,9 @@ class _Capture(Feature[Subject]):
             if stack not in chosen:
                 tokens, clothes = self._tokens(evaluation, grid)
                 chosen[stack] = upload(torch.from_numpy(tokens), k), clothes
-            for row, kept in zip(
-                evaluation.rows(options, len(k)), torch.stack([k, v], 1)[:, :, chosen[stack][0]], strict=True
-            ):
-                blocks[stack, row.role.branch].append(kept)
+            kept = torch.stack([k, v], 1)[:, :, chosen[stack][0]]
+            for row, pair in zip(evaluation.rows(options, len(k)), kept, strict=True):
+                blocks[stack, row.role.branch].append(pair)
             return owner(q, k, v, options)
 
         outputs, found = inner(hooked(evaluation, "attn1", stacks, keep)), {}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...core.book.book import Book
 from ...core.book.making import Job
 from ...core.book.passes import Pass, pass_that_drew, thumbnails_of
 from ...core.book.pictures import Picture
@@ -26,66 +25,72 @@ from ..families.family import Route
 from ..features.compiling import Compiling
 from ..features.masks import SubjectMasks
 from ..features.sharing import SharedAttention
-from ..steps.feature import Feature
+from ..steps.feature import Feature, Run
 from ..steps.request import SampleRequest
-from .reading import RunHost
 from .scheduler import Scheduler
 
 # Each feature's frozen settings.
 Features = Mapping[type[Feature[Any]], Any]
 
 
-def run(
-    asked: Features, request: SampleRequest, remember: bool, run_host: RunHost, callback: Callable[..., None] | None
-) -> Result:
+def perform(asked: Features, request: SampleRequest, remember: bool, callback: Callable[..., None] | None) -> Result:
     """It changes only the guider's options, which are the host's copy for this sampling."""
     masking = asked.get(SubjectMasks) if request.family.route is Route.ATTENTION else None
     # Before steering, which may take minutes.
     plan, job = _checked_plan(asked, request, masking)
     for kind, settings in asked.items():
         request = kind.steer(settings, request)
-    offered = [kind(settings, request, plan) for kind, settings in {**asked, Compiling: None}.items()]
-    features: list[Feature[Any]] = []
-    for feature in (offered := sorted(offered, key=lambda feature: feature.order)):
-        features += [feature] * feature.start(features)
-    if request.book or features:
-        hooks = any(feature.patches_layers for feature in features)
+    run = Run(request, plan, notes=[*request.notes])
+    offered: Features = {**asked, Compiling: None}
+    try:
+        for kind in sorted(offered, key=lambda kind: kind.order):
+            if (feature := kind(offered[kind], run)).start():
+                run.features.append(feature)
+        return _draw(run, job, asked, remember, bool(masking), callback)
+    finally:
+        # Each feature holds the run, and a cycle would keep the model in memory.
+        run.features.clear()
+
+
+def _draw(
+    run: Run, job: Job, asked: Features, remember: bool, masked: bool, callback: Callable[..., None] | None
+) -> Result:
+    request, plan = run.request, run.plan
+    if request.book or run.features:
+        hooks = any(feature.patches_layers for feature in run.features)
         check_neighbours(request.guider, request.sampler, bool(request.book) and len(plan.pictures) > 1, hooks)
 
-    cache = RunCache(request, plan, features, remember)
-    scheduler = Scheduler(request, plan, features, cache, bool(masking), run_host)
     blank = torch.zeros_like(request.noise, device=request.guider.model_patcher.load_device)
-    for _ in scheduler.run(_at_once(asked, request, plan), Progress(callback, blank)):
-        pass
-    for feature in features:
+    scheduler = Scheduler(run, RunCache(run, remember), masked, Progress(callback, blank))
+    scheduler.draw()
+    for feature in run.features:
         feature.finish(scheduler.drawn)
 
     steps, latents = request.steps.count, torch.cat([scheduler.drawings[page].latent for page in plan.pages])
-    if request.book and (not job.from_pictures or (job.earlier and not job.retouching)):
-        _record_pass(request.book, plan, job, scheduler.drawings, latents, request.finishes)
+    _record_pass(run, job, scheduler.drawings, latents)
     return Result(
         latents,
         request.book,
         plan,
         scheduler.drawings,
-        scheduler.work + Work(flops=sum(feature.flops for feature in features)),
+        run.work + Work(flops=sum(feature.flops for feature in run.features)),
         {picture: plain * (request.asked_steps or steps) // steps for picture, plain in scheduler.drawn.items()},
-        [*request.notes, *_notes(request, plan, offered), *cache.notes],
+        [*run.notes, *_notes(asked, request, plan)],
         request.fit,
         request.seed if request.seeded and not request.from_pictures else None,
         {portrait: scheduler.finished(portrait) for portrait in plan.portraits},
     )
 
 
-def _record_pass(
-    book: Book, plan: Plan, job: Job, drawings: Mapping[Picture, Drawing], pages: Tensor, finished: bool
-) -> None:
+def _record_pass(run: Run, job: Job, drawings: Mapping[Picture, Drawing], pages: Tensor) -> None:
     """Keeps all that a later pass may read, which includes anchors that no page read in this one."""
-    if plan.routing and not plan.all_to_all:
+    book, plan, draws = run.request.book, run.plan, not job.from_pictures or (job.earlier and not job.retouching)
+    if book and draws and plan.routing and not plan.all_to_all:
         tagged = [page for page in plan.pages if book.story.anchor_tags[page.index] and not page.take]
         sources = {(source.index, source.view): drawings[source].latent for source in (*tagged, *plan.all_sources)}
         views = job.earlier.views if job.earlier else plan.routing.sharing.anchors
-        book.passes.append(Pass(dict(zip(book.shown, thumbnails_of(pages), strict=True)), sources, views, finished))
+        thumbnails = dict(zip(book.shown, thumbnails_of(pages), strict=True))
+        book.passes.append(Pass(thumbnails, sources, views, run.request.finishes))
 
 
 def _checked_plan(asked: Features, request: SampleRequest, masking: Masking | None) -> tuple[Plan, Job]:
@@ -98,7 +103,6 @@ def _checked_plan(asked: Features, request: SampleRequest, masking: Masking | No
     earlier = None
     if book and request.from_pictures and routing and not routing.all_to_all:
         earlier = pass_that_drew(book.passes, book.shown, latent, finished=request.adds_noise)
-    whole = request.finishes and not request.from_pictures
     job = Job(
         count=len(latent),
         size=(latent.shape[-2], latent.shape[-1]),
@@ -106,7 +110,7 @@ def _checked_plan(asked: Features, request: SampleRequest, masking: Masking | No
         scale=guider.model_patcher.get_model_object("latent_format").spacial_downscale_ratio,
         from_pictures=request.from_pictures,
         retouching=request.from_pictures and request.adds_noise,
-        checked=bool(whole and masking and routing and not routing.all_to_all),
+        checked=bool(routing and routing.by_character and request.finishes and not request.from_pictures),
         seeded=request.seeded,
         earlier=earlier,
     )
@@ -118,21 +122,10 @@ def _checked_plan(asked: Features, request: SampleRequest, masking: Masking | No
     return plan, job
 
 
-def _at_once(asked: Features, request: SampleRequest, plan: Plan) -> int:
-    """The most pictures in a batch, or 0 for as many as fit."""
-    if not request.book and not plan.routing:
-        return len(plan.pictures)
-    # Only a UNet's prompts come without masks and references of their own.
-    if request.family.route is not Route.ATTENTION:
-        return 1
-    return int(asked[SharedAttention].pages_at_once) if SharedAttention in asked else 0
-
-
-def _notes(request: SampleRequest, plan: Plan, features: Sequence[Feature[Any]]) -> Iterator[str]:
-    yield from (note for feature in features for note in feature.notes)
+def _notes(asked: Features, request: SampleRequest, plan: Plan) -> Iterator[str]:
     if any(page.negative is not None for page in plan.pages) and not runs_negative(request.guider, request.sampler):
         yield "[negative] does nothing here, because the sampler uses no negative prompt. Set cfg above 1."
     if request.book and "easycache" in request.guider.model_options["transformer_options"]:
         yield "EasyCache or LazyCache makes pages depend on one another. Step Forecast does not."
-    if request.book and not any(isinstance(feature, SharedAttention) for feature in features):
+    if request.book and SharedAttention not in asked:
         yield "Characters will differ from page to page, because the model has no Shared Attention Patch."

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
 from ...core.book.pictures import Picture
+from ...core.output.result import Work
 from ...core.sharing.plan import Plan
 from ..compat.samplers import why_no_speed
 from ..families.family import Route
@@ -17,6 +19,19 @@ from .request import SampleRequest
 Settings = TypeVar("Settings")
 # Gives one prediction for each branch.
 Evaluate = Callable[[Evaluation], list[Tensor]]
+
+
+@dataclass
+class Run:
+    """What all the parts of one run share."""
+
+    request: SampleRequest
+    plan: Plan
+    # Those that have started, the outermost first.
+    features: list[Feature[Any]] = field(default_factory=list)
+    # For the report.
+    notes: list[str] = field(default_factory=list)
+    work: Work = field(default_factory=Work)
 
 
 class Feature(Generic[Settings]):
@@ -29,9 +44,8 @@ class Feature(Generic[Settings]):
     # Steps on which it keeps the model from running.
     skips: Collection[int] = ()
 
-    def __init__(self, settings: Settings, request: SampleRequest, plan: Plan) -> None:
-        self.settings, self.request, self.plan = settings, request, plan
-        self.notes: list[str] = []
+    def __init__(self, settings: Settings, run: Run) -> None:
+        self.settings, self.run, self.request, self.plan, self.notes = settings, run, run.request, run.plan, run.notes
         # What it has added to the model's work, or below 0, saved.
         self.flops = 0
 
@@ -40,7 +54,7 @@ class Feature(Generic[Settings]):
         """May change the sampler and the sigmas, before any feature starts."""
         return request
 
-    def start(self, earlier: Sequence[Feature[Any]]) -> bool:
+    def start(self) -> bool:
         """Prepares for the run. False if it has nothing to do in it."""
         return True
 

@@ -14,14 +14,29 @@ from comfy.k_diffusion.sampling import BrownianTreeNoiseSampler, default_noise_s
 from torch import Tensor
 
 from ...core import limits
+from ...core.book.pictures import Page, Picture, Source
 from ..compat.samplers import sampler_name
+from .request import SampleRequest
 
 # A seed, the size of the batch that the stock sampler would draw with it, and the rows of that draw which are wanted.
 Draw = tuple[int, int, list[int]]
 
 
-def is_stock_noise(noise: Tensor, seed: int) -> bool:
-    return torch.equal(noise.cpu(), comfy.sample.prepare_noise(noise, seed))
+def start_of(request: SampleRequest, picture: Picture, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """One row each of noise, latent and mask, which is empty if the request has none.
+
+    An anchor starts as its page would in the whole book, and a portrait from noise alone.
+    """
+    no_mask = torch.empty(0)
+    if isinstance(picture, Page):
+        row = slice(picture.row, picture.row + 1)
+        noise = seeded_noise(request.noise, seed) if request.seeded else request.noise[row]
+        return noise, request.latent[row], no_mask if request.mask is None else request.mask[row]
+    latent = request.latent.new_zeros(1, *request.latent.shape[1:-2], *picture.size)
+    if isinstance(picture, Source) and picture.start is not None:
+        latent = picture.start.to(latent)
+    noise = seeded_noise(latent, seed) if request.adds_noise or not request.from_pictures else torch.zeros_like(latent)
+    return noise, latent, no_mask if request.mask is None else torch.ones_like(latent).to(request.mask)
 
 
 def seeded_noise(like: Tensor, seed: int, rows: int = 1) -> Tensor:

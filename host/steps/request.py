@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import comfy.sample
 from torch import Tensor
 
 from ...core.book.book import Book
@@ -17,7 +18,6 @@ from ..families.family import Family
 from ..families.known import family_of
 from ..families.noise import noise_of
 from ..prompts import Cond, book_in
-from .noise import is_stock_noise
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class SampleRequest:
     latent: Tensor
     mask: Tensor | None
     seed: int
+    # The host's sampling, from noise, a latent, a sampler, sigmas, a mask and a callback to latents.
+    run_host: Callable[..., Tensor]
     # From a feature that has changed the request, or chosen not to.
     notes: Sequence[str] = ()
     asked_steps: int | None = None
@@ -74,13 +76,19 @@ class SampleRequest:
         return int((patcher.get_model_object("manual_cast_dtype") or patcher.model_dtype()).itemsize)
 
     @cached_property
+    def crops_to_masks(self) -> bool:
+        """Whether the host would crop a batch's pictures to the bounds of all their masks together."""
+        conds = (cond for prompts in self.conds.values() for cond in prompts)
+        return any(cond.get("set_area_to_bounds") and len(cond["mask"]) > 1 for cond in conds)
+
+    @cached_property
     def adds_noise(self) -> bool:
         return bool(self.noise.any())
 
     @cached_property
     def seeded(self) -> bool:
         """Whether each page's noise is to come from its own seed. Noise of the user's own is left as it is."""
-        return self.book is not None and is_stock_noise(self.noise, self.seed)
+        return self.book is not None and self.noise.cpu().equal(comfy.sample.prepare_noise(self.noise, self.seed))
 
     @cached_property
     def from_pictures(self) -> bool:

@@ -8,7 +8,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from samecast.core.errors import SamecastError
-from samecast.core.sharing.batches import in_batches
 from samecast.core.story.anchors import choose_anchors
 from samecast.core.story.cast import add_character, add_place
 from samecast.core.story.others import find_others
@@ -81,7 +80,7 @@ def test_all_but_one_picture_of_each_character_reads_a_look_that_was_finished_be
         showing = [picture for picture in plan.pictures if name in picture.subjects]
         assert sum(name not in [trait.name for trait in plan.reads[picture]] for picture in showing) == 1
     assert not (again and plan.portraits)
-    batches = in_batches(plan, plan.pictures, lambda picture: picture.size, lambda batch: len(batch) <= most)
+    batches = plan.batches(plan.pictures, lambda picture: picture.size, lambda batch: len(batch) <= most)
     turn = {picture: number for number, batch in enumerate(batches) for picture in batch}
     assert sum(map(len, batches)) == len(turn) == len(plan.pictures)
     assert all(turn[source] < turn[picture] for picture in plan.pictures for source in plan.sources(picture))
@@ -135,7 +134,7 @@ def test_planning_a_book_with_an_outfit_for_every_page_takes_linear_work(tag):
     def calls(pages):
         with cProfile.Profile() as profile:
             plan, _ = plan_of(CAST, "\n".join(f"Pip [Pip wears hat {number}] {tag}" for number in range(pages)))
-            in_batches(plan, plan.pictures, type, lambda batch: len(batch) <= 16)
+            plan.batches(plan.pictures, type, lambda batch: len(batch) <= 16)
         return pstats.Stats(profile).total_calls
 
     calls(1)

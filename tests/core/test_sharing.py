@@ -11,7 +11,6 @@ from samecast.core.book.making import Job
 from samecast.core.book.pictures import ANYONE
 from samecast.core.book.rows import POSITIVE, Role, Row
 from samecast.core.masks.regions import BACKGROUND
-from samecast.core.sharing.batches import in_batches
 from samecast.core.sharing.keys import Subject
 from samecast.core.sharing.layer import LayerRouting
 from samecast.core.sharing.plan import plan_run
@@ -30,7 +29,7 @@ def batch_of(pages, **sharing):
 
 def test_anchors_are_finished_first_and_the_other_pages_fill_batches_in_order():
     plan = batch_of(9, anchors=2)
-    batches = in_batches(plan, plan.pictures, type, lambda batch: len(batch) <= 5)
+    batches = plan.batches(plan.pictures, type, lambda batch: len(batch) <= 5)
     assert [[page.row for page in batch] for batch in batches] == [[0], [1], [2, 3, 4, 5, 6], [7, 8]]
 
 

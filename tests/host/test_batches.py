@@ -117,7 +117,7 @@ def test_a_new_method_needs_only_its_own_feature():
     class EveryOtherStep(Feature):
         order = 25
 
-        def start(self, earlier):
+        def start(self):
             self.notes.append("Every other step is held.")
             return self.may_save("Every Other Step")
 
