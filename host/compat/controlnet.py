@@ -22,6 +22,12 @@ def chain_of(cond: Mapping[str, Any]) -> Iterator[Any]:
         control = control.previous_controlnet
 
 
+def hints_of(control: Any) -> list[Any]:
+    """Advanced-ControlNet's ControlNet++ keeps a batch for each type of control."""
+    hints = control.cond_hint_original
+    return [given.image for given in hints.controls.values()] if hasattr(hints, "controls") else [hints]
+
+
 def _all_in(conds: _Branches) -> set[Any]:
     return {control for prompts in conds.values() for cond in prompts for control in chain_of(cond)}
 
@@ -46,16 +52,31 @@ def with_hints(control: Any, rows_in: Callable[[int], list[int] | None], pages: 
     if control is None:
         return None
     previous = with_hints(control.previous_controlnet, rows_in, pages)
-    batches = [control.cond_hint_original, *control.extra_concat_orig]
-    if not rows_in(count := len(batches[0])):
+    if not rows_in(count := max(map(len, hints_of(control)))):
         return previous
     copy = control.copy().set_previous_controlnet(previous)
     if hasattr(control, "sub_idxs"):
-        # Advanced-ControlNet picks its own rows, for with one hint its masks and keyframes may still go by page.
-        rows, stock = rows_in(total := count if count > 1 else pages), copy.get_control
-        window = {"ad_params": window_of(rows, total) if rows else window_of([0], 1)}
-        copy.get_control = lambda *inputs: stock(*inputs[:-1], inputs[-1] | window)
+        _give_window(copy, rows_in, count if count > 1 else pages)
     else:
+        batches = [control.cond_hint_original, *control.extra_concat_orig]
         hints = (batch if len(batch) == 1 else batch[rows_in(len(batch)) or [0]] for batch in batches)
         copy.cond_hint_original, *copy.extra_concat_orig = hints
     return copy
+
+
+def _give_window(control: Any, rows_in: Callable[[int], list[int] | None], total: int) -> None:
+    """Advanced-ControlNet picks its own rows, for with one hint its masks and keyframes may still go by page."""
+    rows, get_control = rows_in(total), control.get_control
+    window = {"ad_params": window_of(rows, total) if rows else window_of(rows_in(1) or [], 1)}
+    if (masks := getattr(control, "mask_cond_hint_original", None)) is not None and len(masks) > 1:
+        # One window serves both, so each picture's mask moves to its hint's row.
+        control.mask_cond_hint_original = masks.new_ones(total, *masks.shape[1:])
+        if mask_rows := rows_in(len(masks)):
+            control.mask_cond_hint_original[rows] = masks[mask_rows]
+
+    def in_window(*inputs: Any) -> Any:
+        # LLLite adds its patches to the options, so the copy must share their dict.
+        inputs[-1].setdefault("patches", {})
+        return get_control(*inputs[:-1], inputs[-1] | window)
+
+    control.get_control = in_window

@@ -14,7 +14,7 @@ from ...core.sharing.plan import Plan
 from ...core.sharing.routing import Routing
 from ...core.sharing.settings import Masking
 from ..prompts import BOOK
-from .controlnet import chain_of, check_controls
+from .controlnet import chain_of, check_controls, hints_of
 
 # In pages. Its tokens join every page's, and attention grows with their square.
 _LARGEST_REFERENCE = 6
@@ -104,7 +104,9 @@ def _batches(cond: dict[str, Any], branch: str) -> Iterator[tuple[str, int]]:
     for latent in cond.get("reference_latents", ()):
         yield "reference latents", len(latent)
     for control in chain_of(cond):
-        yield "ControlNet hints", len(control.cond_hint_original)
+        yield from (("ControlNet hints", len(hints)) for hints in hints_of(control))
+        if (masks := getattr(control, "mask_cond_hint_original", None)) is not None:
+            yield "ControlNet masks", len(masks)
 
 
 def check_masks(book: Book | None, latent: Tensor, mask: Tensor | None) -> None:

@@ -5,6 +5,7 @@ import nodes
 import pytest
 import torch
 
+from samecast.host.compat.controlnet import with_hints
 from samecast.miniature.studio import SHARING, encode, patch
 from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import SMALL, assert_differs, assert_equal, ksampler, pick, refused, story
@@ -72,3 +73,17 @@ def test_a_bound_control_that_takes_no_window_gets_each_pages_hints_too():
 def test_a_control_that_cannot_work_is_refused_for_the_true_cause():
     with refused("Reference ControlNet replaces", "Character's reference"):
         drawn(story(), (ReferenceAdvanced(), HINTS[:1]))
+
+
+def test_a_windowed_control_can_patch_the_model_and_finds_each_pages_mask_at_its_hints_row():
+    """LLLite works by patches, and Advanced-ControlNet has one window for its hints and its masks."""
+    control, options = Windowed(), {}
+    control.cond_hint_original = HINTS[1:]
+    copy = control.copy()
+    copy.mask_cond_hint_original = torch.arange(3.0).view(3, 1, 1)
+    copy.get_control = lambda given: given["patches"].update(rows=given["ad_params"]["sub_idxs"])
+    control.copy = lambda: copy
+    # Page 3 of three, which is the second that was picked.
+    with_hints(control, lambda size: [size - 1], 3).get_control(options)
+    assert options == {"patches": {"rows": [1]}}
+    assert copy.mask_cond_hint_original[1] == 2
