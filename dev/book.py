@@ -1,24 +1,22 @@
-"""Draws a long book on several ComfyUI servers at once, giving each a few pages at a time through Pick Pages."""
+"""Draws a long book on several ComfyUI servers at once, giving each a few pages at a time."""
 
 from __future__ import annotations
 
 import argparse
-import hashlib
-import io
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-
-from PIL import Image
+from typing import Any
 
 from ..core.errors import SamecastError
-from ..core.saved.book import save_pages
 from ..core.saved.files import book_folder, write_whole
+from ..core.saved.folder import Folder
+from ..core.saved.versions import VERSIONS
 from ..core.story.ranges import page_list
-from ..host.saved import origin_of
 from .client import Client
 from .exported import Exported
+from .mirror import Mirror
 from .shares import draw_shares
 from .stories import new_folder
 
@@ -28,36 +26,38 @@ _UNFINISHED = "unfinished.json"
 
 def draw_book(exported: Exported, clients: Sequence[Client], output: Path) -> Path:
     """Saves pages as they come. After a stop, the same workflow goes on in the same folder."""
-    digest = hashlib.sha256(json.dumps(exported.prompt, sort_keys=True).encode()).hexdigest()
+    digest = exported.digest
     folder = _folder_for(exported, digest, output)
     record = folder / _UNFINISHED
     stored = json.loads(record.read_bytes()) if record.exists() else {}
     done: list[int] = stored["done"] if stored.get("workflow") == digest else []
-    origin = origin_of(exported.prompt, exported.saver, 0)
+    book = None if exported.book is None else Mirror(Folder(folder, "run.py book"), exported.story)
 
     def note() -> None:
         write_whole(record, json.dumps({"workflow": digest, "done": done}).encode())
 
-    def save(numbers: Sequence[int], files: Sequence[bytes]) -> None:
-        if exported.book is None:
-            for number, content in zip(numbers, files, strict=True):
-                write_whole(folder / f"page-{number:03}.png", content)
+    def save(numbers: Sequence[int], client: Client, shown: dict[str, Any]) -> None:
+        if book:
+            book.fetch(client, shown["images"][0]["subfolder"].removesuffix(f"/{VERSIONS}"), numbers)
         else:
-            pictures = ((number - 1, Image.open(io.BytesIO(png))) for number, png in zip(numbers, files, strict=True))
-            save_pages(folder, exported.story, pictures, origin, {"prompt": json.dumps(exported.prompt)})
+            for number, content in zip(numbers, client.pictures(shown), strict=True):
+                write_whole(folder / f"page-{number:03}.png", content)
         done.extend(numbers)
         note()
         print(f"Saved {page_list(numbers)}", flush=True)
 
     note()
-    draw_shares(exported, [number for number in range(1, exported.count + 1) if number not in done], clients, save)
+    waiting = [number for number in range(1, exported.count + 1) if number not in {*done, *(book.kept if book else ())}]
+    draw_shares(exported, waiting, clients, save)
+    if book:
+        book.finish()
     record.unlink()
     return folder
 
 
 def _folder_for(exported: Exported, digest: str, output: Path) -> Path:
     if exported.book is not None:
-        return book_folder(output, exported.book, "Save Pages")
+        return book_folder(output, exported.book, "run.py book")
     begun = (
         record.parent for record in sorted(output.glob(f"book-*/{_UNFINISHED}")) if digest in record.read_text("utf-8")
     )
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output"), help="the book gets a folder in this one")
     options = parser.parse_args()
     try:
-        exported = Exported.read(options.workflow)
+        exported = Exported.read(options.workflow, options.output)
         folder = draw_book(exported, [Client(url) for url in options.servers], options.output)
     except (OSError, SamecastError) as error:
         sys.exit(str(error))

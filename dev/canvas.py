@@ -9,7 +9,15 @@ from .workflow import MUTED, Node, input_specs, widget_defaults
 
 _TITLE, _SLOT, _WIDGET, _GAP, _PAD = 30, 20, 24, 20, 15
 _TEXT_BOX = 70
-_PICTURES = ("SaveImage", "PreviewImage", "LoadImage", "SamecastSavePages", "SamecastPrintBook")
+_PICTURES = (
+    "SaveImage",
+    "PreviewImage",
+    "LoadImage",
+    "SamecastSavePages",
+    "SamecastPrintBook",
+    "SamecastDrawBook",
+    "SamecastRetouchPages",
+)
 # Room for what our script shows on these nodes, for the sampler's preview, and for Nodes 2.0's taller rows.
 _PANELS = {
     "SamecastCharacter": 50,
@@ -17,7 +25,8 @@ _PANELS = {
     "SamecastPrintBook": 100,
     "SamecastStoryPrompts": 400,
     "SamecastAdaptiveCFGSampler": 400,
-    "SamecastFreqTSSearch": 90,
+    "SamecastDrawBook": 260,
+    "SamecastRetouchPages": 110,
 }
 _COLOURS = ("#888", "#3f789e", "#8A8", "#b06634", "#b58b2a", "#88A", "#8AA")
 

@@ -89,6 +89,14 @@ class Client:
             response.raise_for_status()
         return [response.content for response in responses]
 
+    def file(self, folder: str, name: str) -> bytes | None:
+        """Returns a file from the server's output folder, or None if it has no such file."""
+        response = self.request("GET", "/view", params={"filename": name, "subfolder": folder, "type": "output"})
+        if response.status_code == requests.codes.not_found:
+            return None
+        response.raise_for_status()
+        return response.content
+
     def upload(self, picture: Path) -> str:
         """Uploads a picture, and returns the name that Load Image takes."""
         response = self.request("POST", "/upload/image", files={"image": (picture.name, picture.read_bytes())})

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
+import uuid
 from pathlib import Path
+from typing import Any
 
+from ..core.saved.folder import PORTRAITS
+from ..core.saved.record import RECORD, parse_record
 from .client import Client, RunError
 from .paths import WORKFLOWS
 from .server import running_server
@@ -35,34 +39,34 @@ def draw(client: Client, story: str | None, options: argparse.Namespace) -> Path
     tell(workflow, story, options)
     if options.unshared:
         workflow.set("SamecastSharedAttention", strength=0.0)
-    outputs = client.run(workflow.prompt(), workflow.document)
-
-    folder = new_folder(options.output, "demo")
-    for number, page in enumerate(client.pictures(outputs[str(workflow.titled("Save pages")["id"])]), 1):
+    folder, prompt = new_folder(options.output, "demo"), workflow.prompt()
+    # A book of its own, or the server would have its pages already.
+    prompt[workflow.saver]["inputs"]["book"] = book = f"samecast/demo-{uuid.uuid4().hex[:8]}"
+    story_node = prompt[workflow.saver]["inputs"]["positive"]
+    shown = client.run(prompt, workflow.document)[workflow.saver]
+    print(*shown["samecast_report"], sep="\n")
+    for number, page in enumerate(client.pictures(shown), 1):
         (folder / f"page-{number:03}.png").write_bytes(page)
-    (folder / "sheet.png").write_bytes(client.pictures(outputs[str(workflow.titled("Save sheet")["id"])])[0])
     # Unshared pages have none.
-    if portraits := outputs.get(str(workflow.titled("Portraits")["id"])):
-        for number, portrait in enumerate(client.pictures(portraits), 1):
-            (folder / f"portrait-{number}.png").write_bytes(portrait)
-    print(*outputs[str(workflow.nodes("SamecastAdaptiveCFGSampler")[0]["id"])]["samecast_report"], sep="\n")
-    # The PDF is a separate run, so that a caption which cannot be printed costs no page.
+    for number, name in enumerate(parse_record(client.file(book, RECORD) or b"").portraits, 1):
+        (folder / f"portrait-{number}.png").write_bytes(client.file(f"{book}/{PORTRAITS}", f"{name}.png") or b"")
+
+    def show(kind: str, **inputs: Any) -> Any:
+        """A run of its own, so that a caption which cannot be printed costs nothing else."""
+        graph = {key: node for key, node in prompt.items() if key != workflow.saver}
+        graph["load"] = {"class_type": "SamecastLoadPages", "inputs": {"positive": story_node, "book": book}}
+        graph["sheet"] = {"class_type": "SamecastStorySheet", "inputs": {"images": ["load", 0], "positive": story_node}}
+        return client.run(graph | {"show": {"class_type": kind, "inputs": inputs}}, workflow.document)["show"]
+
     try:
-        (folder / "book.pdf").write_bytes(_printed(client, workflow, options.title))
+        printed = show("SamecastPrintBook", positive=story_node, book=book, title=options.title)
+        print(printed["samecast_report"][0].partition("\n")[2])
+        (folder / "book.pdf").write_bytes(client.pictures({"images": printed["samecast_file"]})[0])
     except RunError as error:
         print(f"There is no PDF. {error}", file=sys.stderr)
+    for number, sheet in enumerate(client.pictures(show("PreviewImage", images=["sheet", 0]))):
+        (folder / f"sheet{f'-{number + 1}' * bool(number)}.png").write_bytes(sheet)
     return folder
-
-
-def _printed(client: Client, workflow: Workflow, title: str) -> bytes:
-    """Runs Print Book on the pages, which the server still has, and returns the PDF."""
-    saved = workflow.prompt()[str(workflow.titled("Save pages")["id"])]["inputs"]
-    masks = [str(workflow.nodes("SamecastAdaptiveCFGSampler")[0]["id"]), 1]
-    workflow.only()
-    inputs = {"images": saved["images"], "positive": saved["positive"], "masks": masks, "title": title}
-    shown = client.run(workflow.prompt() | {"print": {"class_type": "SamecastPrintBook", "inputs": inputs}})["print"]
-    print(shown["samecast_report"][0].partition("\n")[2])
-    return client.pictures({"images": shown["samecast_file"]})[0]
 
 
 def main() -> None:

@@ -9,27 +9,33 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import SamecastError
-from ..core.story.cast import Cast, add_character, add_place
+from ..core.saved.files import book_folder
+from ..core.saved.keys import digest
+from ..core.saved.record import Member, newcomers, read_record
+from ..core.story.cast import Cast
 from ..core.story.story import parse_story
 from .client import Prompt
 
-_SAVERS = ("SaveImage", "SamecastSavePages")
+DRAW_BOOK, _SAVE_PAGES = "SamecastDrawBook", "SamecastSavePages"
 
 
 class Exported:
-    def __init__(self, prompt: Prompt) -> None:
-        self.prompt = prompt
+    def __init__(self, prompt: Prompt, output: Path) -> None:
+        """`output` holds any book that the workflow loads its cast from."""
+        self.prompt, self._output = prompt, output
+        self.digest = digest(prompt)
         stories = self._of_kind("SamecastStoryPrompts")
         if len(stories) != 1:
             raise SamecastError(
                 f"The workflow has {len(stories)} Story Prompts nodes, so export one that has just one."
             )
         self._key, inputs = stories[0], prompt[stories[0]]["inputs"]
-        savers = self._of_kind("SamecastSavePages") or [
-            key for key in self._of_kind("SaveImage") if self._source(key, "images").startswith("VAEDecode")
-        ]
+        plain = [key for key in self._of_kind("SaveImage") if self._source(key, "images").startswith("VAEDecode")]
+        savers = self._of_kind(DRAW_BOOK) or self._of_kind(_SAVE_PAGES) or plain
         if len(savers) != 1:
-            raise SamecastError("The workflow needs one Save Pages, or one Save Image straight after VAE Decode.")
+            raise SamecastError(
+                "The workflow needs one Draw Book, one Save Pages, or one Save Image straight after VAE Decode."
+            )
         self.saver = savers[0]
         self.book = self._typed(prompt[self.saver]["inputs"].get("book"), "book's name")
         self.story = parse_story(self._cast(inputs.get("cast")), "", self._typed(inputs["pages"], "story") or "")
@@ -40,29 +46,37 @@ class Exported:
         return [[index + 1 for index in indices] for indices in self.story.by_size(number - 1 for number in numbers)]
 
     @classmethod
-    def read(cls, path: Path) -> Exported:
+    def read(cls, path: Path, output: Path) -> Exported:
         try:
             document = json.loads(path.read_bytes())
             if "nodes" in document:
                 raise SamecastError(f"{path} is the editor's own format, so save it with Export (API).")
             # The file may also wrap the graph in `prompt`, as it is posted to a server.
-            return cls(document.get("prompt", document))
+            return cls(document.get("prompt", document), output)
         except SamecastError:
             raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise SamecastError(f"{path} is no workflow ({error!r}), so save it with Export (API).") from error
 
     def share(self, numbers: Sequence[int]) -> Prompt:
-        """Returns the graph with Pick Pages after its story. It saves only pages, so the server's books are safe."""
-        graph = copy.deepcopy({key: node for key, node in self.prompt.items() if node["class_type"] not in _SAVERS})
+        """Returns the part of the graph that draws these pages."""
+        graph, waiting, pages = dict[str, Any](), [self.saver], ",".join(map(str, numbers))
+        while waiting:
+            if (key := waiting.pop()) not in graph:
+                graph[key] = copy.deepcopy(self.prompt[key])
+                waiting += [link[0] for link in graph[key]["inputs"].values() if isinstance(link, list)]
+        saver = graph[self.saver]
+        if saver["class_type"] == DRAW_BOOK:
+            saver["inputs"]["pages"] = pages
+            return graph
         for value in (value for node in graph.values() for value in node["inputs"].values()):
             if value in ([self._key, 0], [self._key, 1]):
                 value[0] = "pick"
-        inputs = {"positive": [self._key, 0], "latent": [self._key, 1], "variation": 0}
-        graph["pick"] = {"class_type": "SamecastPickPages", "inputs": {**inputs, "pages": ",".join(map(str, numbers))}}
-        saved = self.prompt[self.saver]["inputs"]
-        inputs = {"images": saved["images"], "filename_prefix": saved.get("filename_prefix", "samecast/page")}
-        return graph | {self.saver: {"class_type": "SaveImage", "inputs": inputs}}
+        inputs = {"positive": [self._key, 0], "latent": [self._key, 1], "variation": 0, "pages": pages}
+        if saver["class_type"] == _SAVE_PAGES:
+            # In a book that the server already has, picked pages would count as retouches.
+            saver["inputs"]["book"] = f"samecast/shares/{self.digest}"
+        return graph | {"pick": {"class_type": "SamecastPickPages", "inputs": inputs}}
 
     def _of_kind(self, kind: str) -> list[str]:
         return [key for key, node in self.prompt.items() if node["class_type"] == kind]
@@ -86,13 +100,18 @@ class Exported:
             link = chain[0]["inputs"].get("cast")
         cast: Cast = ()
         for kind, inputs in ((node["class_type"], node["inputs"]) for node in chain):
-            name, aliases, pronouns = (
-                self._typed(inputs.get(field, ""), "cast") or "" for field in ("name", "aliases", "pronouns")
-            )
-            if kind == "SamecastPlace":
-                cast = add_place(cast, name, inputs["description"] if isinstance(inputs["description"], str) else name)
-                continue
-            look = (inputs["description"], inputs["subject"])
-            description, subject = look if all(isinstance(value, str) for value in look) else (name, name)
-            cast = add_character(cast, name, description, subject, aliases=aliases, pronouns=pronouns)
+            if kind == "SamecastLoadCast":
+                book = book_folder(self._output, self._typed(inputs["book"], "cast") or "", "Load Cast")
+                if not (saved := read_record(book, "Load Cast").cast):
+                    raise SamecastError(f"The cast comes from {book.name}, so copy that book into {self._output}.")
+                members = newcomers(saved, [member.name for member in cast])
+            else:
+                name, aliases, pronouns = (
+                    self._typed(inputs.get(field, ""), "cast") or "" for field in ("name", "aliases", "pronouns")
+                )
+                look = inputs["description"], inputs.get("subject", "")
+                description, subject = look if all(isinstance(value, str) for value in look) else (name, name)
+                members = [Member(name, description, subject, aliases, pronouns, is_place=kind == "SamecastPlace")]
+            for member in members:
+                cast = member.join(cast)
         return cast

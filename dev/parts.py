@@ -17,12 +17,6 @@ Pip crosses the desert [caption The desert was wide.]
 Pip plays in the snow [caption The snow was deep.]
 Pip sits by the sea [caption The sea was calm.]
 Pip comes home to the city [caption Home at last.]"""
-DUET = """\
-Pip wakes up in the forest
-Bo waits in the city
-Pip and Bo cross the desert [Pip left] [Bo right]
-Pip and Bo play in the snow [Bo left] [Pip right]
-Pip and Bo sit by the sea"""
 TALK = """\
 Pip wakes up in the forest [caption One morning...] [Pip says Where is Bo?]
 Bo waits in the city [Bo says Pip is late again.]
@@ -30,14 +24,6 @@ Pip and Bo cross the desert [Pip left] [Bo right] [Pip says Is it far?] [Bo says
 Pip and Bo play in the snow [Bo left] [Pip right] [Pip says This is not the sea!]
 Pip and Bo sit by the sea [Pip left] [Bo right] [Bo says This is.] [Pip says Good.]
 Pip sleeps in the city [caption The end.]"""
-OUTING = """\
-Pip wakes up in the Wood [caption Pip woke early.]
-Bo waits in the city [negative cars, people] [caption Bo was waiting.]
-Boo floats over the sea [caption Boo was lost.]
-Pip searches the snow [Pip wears boots] [caption Pip put on boots.]
-Pip crosses the desert [Pip wears boots] [caption They were too warm.]
-Pip smiles in the Wood [Pip close] [caption Who was that?]
-Pip, Bo and Boo meet in the Wood [Pip left] [Bo centre] [Boo right] [size 1216x832] [caption Home at last.]"""
 SEQUEL = """\
 Bo gets lost in the snow
 Pip searches the forest
@@ -77,21 +63,14 @@ class Book:
         self.negative = canvas.add("CLIPTextEncode", "Negative", clip=self.loader[1], text="blurry, text, watermark")
         self.model: Output | Placed = self.loader[0]
 
-    def cast(self, *characters: dict[str, Any]) -> Placed:
-        last: dict[str, Placed] = {}
-        for character in characters:
-            kind = "SamecastCharacter" if "subject" in character else "SamecastPlace"
-            last = {"cast": self.canvas.add(kind, **character, **last)}
-        return last["cast"]
-
-    def prompts(self, cast: Placed, pages: str, title: str | None = None) -> Placed:
-        return self.canvas.add("SamecastStoryPrompts", title, clip=self.loader[1], cast=cast, style=STYLE, pages=pages)
-
     def write(self, pages: str, *characters: dict[str, Any]) -> Placed:
         self.canvas.group("Cast", 280)
-        cast = self.cast(*characters)
+        last: dict[str, Placed] = {}
+        for character in characters:
+            kind = "SamecastLoadCast" if "book" in character else "SamecastCharacter"
+            last = {"cast": self.canvas.add(kind, **character, **last)}
         self.canvas.group("Story", 440)
-        return self.prompts(cast, pages)
+        return self.canvas.add("SamecastStoryPrompts", clip=self.loader[1], style=STYLE, pages=pages, **last)
 
     def picture(self, title: str) -> dict[str, Output]:
         loaded = self.canvas.add("LoadImage", title, image="example.png")
@@ -111,22 +90,28 @@ class Book:
     def decode(self, latent: Placed) -> Placed:
         return self.canvas.add("VAEDecode", samples=latent, vae=self.loader[2])
 
-    def portraits(self, drawn: Placed, kind: str = "PreviewImage", title: str = "Portraits", **inputs: Any) -> None:
-        self.canvas.group("The looks", 300)
-        decoded = self.canvas.add("VAEDecode", "Decode portraits", samples=drawn[3], vae=self.loader[2])
-        self.canvas.add(kind, title, images=decoded, **inputs)
-
-    def finish(self, positive: Output, latent: Output, portraits: dict[str, Any] | None = None, **inputs: Any) -> None:
-        """Adds the nodes that draw, lay out and save. `portraits` says how to show portraits, if not as a preview."""
+    def finish(self, positive: Output, latent: Output, **inputs: Any) -> None:
+        """Adds a sampler, and the nodes that show its portraits, lay its pages out and save them."""
         self.canvas.group("Draw")
         drawn = self.sample(positive, latent, **inputs)
-        self.portraits(drawn, **portraits or {})
+        self.canvas.group("The looks", 300)
+        decoded = self.canvas.add("VAEDecode", "Decode portraits", samples=drawn[3], vae=self.loader[2])
+        self.canvas.add("PreviewImage", "Portraits", images=decoded)
         self.canvas.group("Lay out", 240)
         pages = self.decode(drawn)
         sheet = self.canvas.add("SamecastStorySheet", images=pages, positive=positive)
         self.canvas.group("Results", 460)
-        self.save(pages, positive)
+        self.canvas.add("SamecastSavePages", "Save pages", images=pages, positive=positive, book=self.name)
         self.canvas.add("SaveImage", "Save sheet", images=sheet, filename_prefix="samecast/sheet")
 
-    def save(self, pages: Placed, positive: Output, title: str = "Save pages", book: Any = None) -> Placed:
-        return self.canvas.add("SamecastSavePages", title, images=pages, positive=positive, book=book or self.name)
+    def draw(self, positive: Output, **inputs: Any) -> Placed:
+        self.canvas.group("Draw", 420)
+        return self.into_folder("SamecastDrawBook", None, positive, book=self.name, **inputs)
+
+    def into_folder(self, kind: str, title: str | None, positive: Output, **inputs: Any) -> Placed:
+        inputs = {"model": self.model, "negative": self.negative, "vae": self.loader[2], "seed": 1, **inputs}
+        return self.canvas.add(kind, title, positive=positive, **inputs)
+
+    def print(self, positive: Output, book: Placed, **inputs: Any) -> None:
+        self.canvas.group("Print", 420)
+        self.canvas.add("SamecastPrintBook", positive=positive, book=book, **inputs)

@@ -74,6 +74,6 @@ def main() -> None:
             (WORKFLOWS / f"{name}.json").write_text(document + "\n", "utf-8")
             if options.thumbnails:
                 workflow = on_miniature(client, name)
-                saved = client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])]
+                saved = client.run(workflow.prompt())[workflow.saver]
                 thumbnail(client.pictures(saved)).save(WORKFLOWS / f"{name}.jpg", quality=85)
             print(name, flush=True)

@@ -8,65 +8,77 @@ from typing import Any
 
 from . import presets
 from .canvas import Canvas
-from .parts import BO, DUET, FITTED, HOW, OUTING, PIP, SEQUEL, SOLO, TALK, Book, kontext
-from .revising import detail_pages, whole_book
+from .parts import BO, FITTED, HOW, PIP, SEQUEL, SOLO, TALK, Book, kontext
 
 
-def story(canvas: Canvas, note: str, preset: presets.Preset = presets.DEFAULTS, **sampling: Any) -> None:
-    book = Book(canvas, f"{note}\n\n{HOW}")
+def story(canvas: Canvas) -> None:
+    book = Book(canvas, f"The same character on every page. Edit and run: only what changed is drawn.\n\n{HOW}")
     prompts = book.write(SOLO, PIP)
-    book.patch(preset)
-    book.finish(prompts[0], prompts[1], cutoff_percent=preset.cutoff_percent, **sampling)
+    book.patch()
+    book.draw(prompts[0])
 
 
-def two_characters(canvas: Canvas) -> None:
+def fast(canvas: Canvas) -> None:
+    book = Book(canvas, f"A story in 12 fitted steps. For finer pages, set `evaluations` to 16.\n\n{FITTED}\n\n{HOW}")
+    prompts = book.write(SOLO, PIP)
+    book.patch(presets.FAST)
+    book.draw(prompts[0])
+
+
+def whole_book(canvas: Canvas) -> None:
     book = Book(
         canvas,
-        "Two characters, each with a look of their own. Where they share a page, place them with "
-        f"`[Pip left]`.\n\nLink the sampler's masks to Story Sheet to see who is where.\n\n{HOW}",
+        "From a draft to a PDF. Edit and run, in any order: only what changed is drawn, and an undo is free.\n\n"
+        "**Repaint:** load a page's file into *Painted page*, paint over the part in the mask editor, and type the "
+        f"page's number in *Repaint*.\n\n**Upscale:** type `1-` in *Upscale*'s `pages`.\n\n{HOW}",
     )
-    prompts = book.write(DUET, PIP, BO)
+    prompts = book.write(SOLO, PIP)
     book.patch()
-    book.finish(prompts[0], prompts[1])
+    drawn = book.draw(prompts[0])
+    canvas.group("Paint", 280)
+    painted = canvas.add("LoadImage", "Painted page", image="example.png")
+    canvas.group("Repaint")
+    drawn = book.into_folder("SamecastRetouchPages", "Repaint", prompts[0], book=drawn, mask=painted[1], denoise=0.9)
+    canvas.group("Upscale")
+    drawn = book.into_folder("SamecastRetouchPages", "Upscale", prompts[0], book=drawn, scale=1.5, denoise=0.35)
+    book.print(prompts[0], drawn, title="Pip's Journey")
 
 
 def comic(canvas: Canvas) -> None:
     book = Book(
         canvas,
-        "A comic. `[Pip says Any text]` is a balloon, which the masks keep off the figures. Print Book also makes "
-        f"storyboards.\n\n{HOW}",
+        "A comic with two characters. Where they share a panel, place them with `[Pip left]`. `[Pip says Any text]` is "
+        f"a balloon, which keeps off the figures. Print Book also makes storyboards.\n\n{HOW}",
     )
     prompts = book.write(TALK, PIP, BO)
     book.patch()
-    canvas.group("Draw")
-    drawn = book.sample(prompts[0], prompts[1])
-    pages = book.decode(drawn)
-    book.portraits(drawn)
-    canvas.group("Results", 460)
-    book.save(pages, prompts[0])
-    canvas.group("The comic", 460)
-    canvas.add(
-        "SamecastPrintBook", images=pages, positive=prompts[0], masks=drawn[1], title="Pip and Bo", layout="comic"
-    )
+    book.print(prompts[0], book.draw(prompts[0]), title="Pip and Bo", layout="comic")
 
 
-def outfits_and_places(canvas: Canvas) -> None:
+def second_book(canvas: Canvas) -> None:
     book = Book(
         canvas,
-        "A change of clothes, a close-up, a place that comes back, and three friends on a wide page.\n\nTo give Pip a "
-        f"LoRA, choose it in *Pip's LoRA*, select that node and press Ctrl+M.\n\n{HOW}",
+        "A new story with another book's cast, as they look there. Run **comic** first, or type your own book's name "
+        "in Load Cast. Chain a Character to it for each newcomer.",
     )
-    lora = canvas.add("CreateHookLora", "Pip's LoRA", lora_name="pip.safetensors")
-    lora.mute()
-    prompts = book.write(
-        OUTING,
-        {**PIP, "description": "a small cat", "outfit": "a long scarf", "hooks": lora},
-        BO,
-        {"name": "Boo", "description": "a shy ghost", "subject": "ghost"},
-        {"name": "Wood", "description": "a quiet forest with tall pines"},
-    )
+    prompts = book.write(SEQUEL, {"book": "samecast/comic", "vae": book.loader[2]})
     book.patch()
-    book.finish(prompts[0], prompts[1])
+    book.draw(prompts[0])
+
+
+def from_my_picture(canvas: Canvas) -> None:
+    book = Book(canvas, f"Load a picture of your character, of any size. A cut-out or a painted mask helps.\n\n{HOW}")
+    canvas.group("Your picture", 280)
+    prompts = book.write(SOLO, {**PIP, **book.picture("Picture of Pip")})
+    book.patch()
+    book.draw(prompts[0])
+
+
+def from_the_papers(canvas: Canvas, note: str, preset: presets.Preset, **sampling: Any) -> None:
+    book = Book(canvas, f"{note}\n\n{HOW}")
+    prompts = book.write(SOLO, PIP)
+    book.patch(preset)
+    book.finish(prompts[0], prompts[1], cutoff_percent=preset.cutoff_percent, **sampling)
 
 
 def flux_kontext(canvas: Canvas) -> None:
@@ -80,66 +92,7 @@ def flux_kontext(canvas: Canvas) -> None:
     prompts = book.write(SOLO, PIP)
     book.patch(presets.Preset({"SharedAttention": {}}))
     guided = canvas.add("FluxGuidance", conditioning=prompts[0], guidance=2.5)
-    book.finish(guided[0], prompts[1], steps=20, cfg=1.0, scheduler="simple")
-
-
-def from_pictures(canvas: Canvas, note: str, pages: str, *characters: dict[str, Any]) -> None:
-    book = Book(canvas, f"{note}\n\n{HOW}")
-    canvas.group("Your pictures", 280)
-    prompts = book.write(pages, *({**who, **book.picture(f"Picture of {who['name']}")} for who in characters))
-    book.patch()
-    book.finish(prompts[0], prompts[1])
-
-
-def lock_the_cast(canvas: Canvas) -> None:
-    book = Book(
-        canvas,
-        "Saves each character's portrait in `samecast/cast`, in the cast's order. Load them in the *second book* "
-        f"workflow, and the looks no longer depend on the seed, the style or the sampler.\n\n{HOW}",
-    )
-    prompts = book.write(DUET, PIP, BO)
-    book.patch()
-    saver = {"kind": "SaveImage", "title": "Save portraits", "filename_prefix": "samecast/cast/portrait"}
-    book.finish(prompts[0], prompts[1], saver)
-
-
-def controlnet_poses(canvas: Canvas) -> None:
-    book = Book(
-        canvas,
-        "One pose picture for each page, in order. One picture alone serves all pages. This also needs an SDXL "
-        f"ControlNet that matches your pose pictures.\n\n{HOW}",
-    )
-    prompts = book.write("\n".join(SOLO.splitlines()[:2]), PIP)
-    canvas.group("Poses", 280)
-    first, second = (canvas.add("LoadImage", f"Pose for page {page}", image="example.png") for page in (1, 2))
-    canvas.group("ControlNet", 280)
-    controlled = canvas.add(
-        "ControlNetApplyAdvanced",
-        control_net=canvas.add("ControlNetLoader", control_net_name="controlnet-openpose-sdxl.safetensors"),
-        image=canvas.add("ImageBatch", image1=first, image2=second),
-        positive=prompts[0],
-        negative=book.negative,
-        strength=0.7,
-    )
-    book.patch()
-    book.finish(controlled[0], prompts[1], negative=controlled[1])
-
-
-def freqts_search(canvas: Canvas) -> None:
-    book = Book(
-        canvas,
-        "Tunes FreqTS on one page, then draws the story with the schedule that it found. Paste the schedule into "
-        "FreqTS Selector to do without the search next time.",
-    )
-    prompts = book.write(SOLO, PIP)
-    picked = canvas.add("SamecastPickPages", positive=prompts[0], latent=prompts[1])
-    book.patch()
-    canvas.group("Search")
-    inputs = {"model": book.model, "positive": picked[0], "negative": book.negative, "latent_image": picked[1]}
-    search = canvas.add("SamecastFreqTSSearch", seed=1, **inputs)
-    canvas.add("PreviewImage", "Trials", images=search[1])
-    book.model = canvas.add("SamecastFreqTS", model=book.model, schedule=search[0])
-    book.finish(prompts[0], prompts[1])
+    book.draw(guided[0], steps=20, cfg=1.0, scheduler="simple")
 
 
 def compare(canvas: Canvas) -> None:
@@ -171,11 +124,16 @@ def compare(canvas: Canvas) -> None:
 
 
 RECIPES: dict[str, Callable[[Canvas], None]] = {
-    "story": partial(story, note="The same character on every page. Keep the seed fixed while you edit."),
-    "balanced": partial(story, note=f"A story in 16 fitted steps.\n\n{FITTED}", preset=presets.BALANCED),
-    "fast": partial(story, note=f"A story in 12 fitted steps.\n\n{FITTED}", preset=presets.FAST),
+    "story": story,
+    "book": whole_book,
+    "comic": comic,
+    "second_book": second_book,
+    "from_my_picture": from_my_picture,
+    "fast": fast,
+    "flux_kontext": flux_kontext,
+    "compare": compare,
     "paper_recipe": partial(
-        story,
+        from_the_papers,
         note="Kwon et al.'s recipe: all-to-all sharing, mask dropout, token pruning and the guidance cut.",
         preset=presets.PAPER,
         steps=50,
@@ -183,24 +141,11 @@ RECIPES: dict[str, Callable[[Canvas], None]] = {
         scheduler="ddim_uniform",
     ),
     "both_papers": partial(
-        story, note="Sharing with Token Pruning, FreqTS and the guidance cut.", preset=presets.BOTH_PAPERS, steps=50
+        from_the_papers,
+        note="Sharing with Token Pruning, FreqTS and the guidance cut.",
+        preset=presets.BOTH_PAPERS,
+        steps=50,
     ),
-    "freqts_search": freqts_search,
-    "compare": compare,
-    "two_characters": two_characters,
-    "outfits_and_places": outfits_and_places,
-    "flux_kontext": flux_kontext,
-    "from_my_picture": lambda canvas: from_pictures(
-        canvas, "Load a picture of your character, of any size. A cut-out or a painted mask helps.", SOLO, PIP
-    ),
-    "lock_the_cast": lock_the_cast,
-    "second_book": lambda canvas: from_pictures(
-        canvas, "A new story with the same cast: load the portraits that *lock the cast* saved.", SEQUEL, PIP, BO
-    ),
-    "comic": comic,
-    "book": whole_book,
-    "detail_pages": detail_pages,
-    "controlnet_poses": controlnet_poses,
 }
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import requests
 
@@ -25,7 +26,10 @@ _POLL_SECONDS = 0.2
 
 
 def draw_shares(
-    exported: Exported, numbers: Sequence[int], clients: Sequence[Client], save: Callable[[Share, list[bytes]], None]
+    exported: Exported,
+    numbers: Sequence[int],
+    clients: Sequence[Client],
+    save: Callable[[Share, Client, dict[str, Any]], None],
 ) -> None:
     size = min(max(math.ceil(len(numbers) / len(clients)), 1), _LARGEST_SHARE)
     waiting = deque(
@@ -45,7 +49,9 @@ def draw_shares(
                 if not job and share:
                     working[client] = share, client.queue(exported.share(share))
                 elif job and (entry := client.finished(job[1])):
-                    save(share, _pages(client, entry["outputs"].get(exported.saver), share))
+                    if len((shown := entry["outputs"].get(exported.saver, {})).get("images", ())) != len(share):
+                        raise RunError("It did not save one picture for each page.")
+                    save(share, client, shown)
                     working[client] = None
             except (RunError, requests.RequestException) as error:
                 waiting.appendleft(share)
@@ -57,9 +63,3 @@ def draw_shares(
                 del working[client]
                 working |= {client: None} if losses[client] < _MOST_LOSSES else {}
         time.sleep(_POLL_SECONDS)
-
-
-def _pages(client: Client, output: dict[str, list[object]] | None, share: Share) -> list[bytes]:
-    if not output or len(output["images"]) != len(share):
-        raise RunError("It did not save one picture for each page.")
-    return client.pictures(output)

@@ -37,7 +37,7 @@ def tell(workflow: Workflow, story: str | None, options: argparse.Namespace) -> 
     """Changes a one-character workflow as the options ask."""
     wanted = {
         "SamecastStoryPrompts": {"pages": story, "style": options.style, "width": options.size, "height": options.size},
-        "SamecastAdaptiveCFGSampler": {"seed": options.seed, "steps": options.steps},
+        "SamecastDrawBook": {"seed": options.seed, "steps": options.steps},
     }
     for kind, values in wanted.items():
         workflow.set(kind, **{name: value for name, value in values.items() if value is not None})

@@ -17,6 +17,10 @@ _WIDGET_TYPES = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
 MUTED = 2
 # Each loader, and the miniature's output that stands for its first.
 _LOADERS = {"CheckpointLoaderSimple": 0, "UNETLoader": 0, "DualCLIPLoader": 1, "VAELoader": 2}
+_SAMPLERS = (
+    "KSampler",
+    *(f"Samecast{name}" for name in ("DrawBook", "RetouchPages", "AdaptiveCFGSampler", "FreqTSSearch")),
+)
 _EDITOR_ONLY = ("MarkdownNote", "Note")
 
 
@@ -118,8 +122,16 @@ class Workflow:
             pages = re.sub(r"(?<=\[size )(\d+)x(\d+)", _scaled_down, self.values(node)["pages"])
             self.set(node, pages=pages, width=SIDE, height=SIDE)
         self.set("ImageScaleToTotalPixels", megapixels=round((1.5 * SIDE / 1024) ** 2, 2))
-        for sampler in ("SamecastAdaptiveCFGSampler", "SamecastFreqTSSearch", "KSampler"):
-            self.set(sampler, cfg=SAMPLING["cfg"])
+        self.sample_with(cfg=SAMPLING["cfg"])
+
+    def sample_with(self, **changes: Any) -> None:
+        for sampler in _SAMPLERS:
+            self.set(sampler, **changes)
+
+    @property
+    def saver(self) -> str:
+        """The id of the node that shows the drawn pages."""
+        return str((self.nodes("SamecastDrawBook") or [self.titled("Save pages")])[0]["id"])
 
     def prompt(self) -> Prompt:
         muted = {node["id"] for node in self.document["nodes"] if node["mode"] == MUTED}

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
+from weakref import WeakKeyDictionary
 
 import comfy.model_management
 import comfy.utils
+import psutil
 import torch
 from torch import Tensor
 
 from ..core.book.book import Book, Prompt
+from ..core.cache import DRAWING_BUDGET, Cache
 from ..core.errors import SamecastError
 from ..core.layout import CHUNK
 from ..core.output.result import PIXELS
@@ -42,6 +45,18 @@ class _Guard(NamedTuple):
         raise SamecastError(self.message)
 
 
+class _Encoding(NamedTuple):
+    conditioning: Conditioning
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor, _ in self.conditioning)
+
+
+# For each text encoder. The host hands back the same one until a node before it changes.
+_ENCODED = WeakKeyDictionary[Any, Cache[_Encoding]]()
+
+
 def encode_story(
     clip: Any, story: Story, mistakes: Sequence[Mistake] = (), size: tuple[int, int] = (0, 0)
 ) -> Conditioning:
@@ -67,6 +82,7 @@ def encode_story(
         length = CHUNK
 
     unwanted = {index: page.tags.negative for index, page in enumerate(story.pages) if page.tags.negative}
+    negatives = _encoded(clip, list(unwanted.values()), [()] * len(unwanted)) if unwanted else []
     for_all = hooks_for(encodings[0][0][1], (), ())
     book = Book(
         story,
@@ -74,7 +90,8 @@ def encode_story(
         length,
         tuple(range(story.count)),
         size=size,
-        negatives={index: clip.encode_from_tokens(clip.tokenize(text)) for index, text in unwanted.items()},
+        clip=clip,
+        negatives={index: encoding[0][0] for index, encoding in zip(unwanted, negatives, strict=True)},
         extras={index: _extras(encoding[0][1]) for index, encoding in enumerate(encodings)},
         hooks=tuple(hook for hook in story.hooks_of({*itertools.chain(*names)}) if hook not in for_all),
     )
@@ -132,14 +149,18 @@ def empty_latent(count: int, width: int, height: int) -> Tensor:
     return torch.zeros(count, 4, height // PIXELS, width // PIXELS, device=comfy.model_management.intermediate_device())
 
 
-def _encoded(clip: Any, texts: Sequence[str], hooks: Sequence[tuple[Hashable, ...]]) -> list[Conditioning]:
-    """Encodes each text under its own hooks. The weights are swapped once for each set."""
+def _encoded(clip: Any, texts: Sequence[str], hooks: Sequence[tuple[Any, ...]]) -> list[Conditioning]:
+    """Encodes each text that is not in the cache, under its own hooks. The weights are swapped once for each set."""
     encodings, progress = {}, comfy.utils.ProgressBar(len(texts))
+    cache = _ENCODED.setdefault(clip, Cache[_Encoding](DRAWING_BUDGET))
     for wanted in dict.fromkeys(hooks):
         encoder = hooked_clip(clip, wanted)
         for index in (index for index, needed in enumerate(hooks) if needed == wanted):
             comfy.model_management.throw_exception_if_processing_interrupted()
-            encodings[index] = encoder.encode_from_tokens_scheduled(encoder.tokenize(texts[index]))
+            if not (found := cache.get(key := (texts[index], *(hook.hook_ref for hook in wanted)))):
+                found = _Encoding(encoder.encode_from_tokens_scheduled(encoder.tokenize(texts[index])))
+                cache.put(key, found, psutil.virtual_memory().available)
+            encodings[index] = found.conditioning
             progress.update(1)
     return [encodings[index] for index in range(len(texts))]
 

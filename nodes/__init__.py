@@ -5,7 +5,8 @@ from __future__ import annotations
 from comfy_api.latest import ComfyExtension, io
 
 from . import routes
-from .cast import CharacterNode, PlaceNode
+from .cast import CharacterNode, LoadCast, PlaceNode
+from .drawing import DrawBook, RetouchPages
 from .pages import LoadPages, PagePrompts, SavePages
 from .patches import SharedAttentionNode, SubjectMask
 from .printing import PrintBook
@@ -17,6 +18,7 @@ from .story import PickPages, StoryPrompts
 NODES: list[type[io.ComfyNode]] = [
     CharacterNode,
     PlaceNode,
+    LoadCast,
     StoryPrompts,
     SharedAttentionNode,
     SubjectMask,
@@ -27,6 +29,8 @@ NODES: list[type[io.ComfyNode]] = [
     StepForecastNode,
     AdaptiveCFGNode,
     AdaptiveCFGSampler,
+    DrawBook,
+    RetouchPages,
     PickPages,
     StorySheet,
     SavePages,

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from dataclasses import replace
 from typing import Any
 
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..core import limits
+from ..core.errors import SamecastError
 from ..core.story.cast import Cast, add_character, add_place
 from ..host.hooks import hooks_in
+from ..host.saved.cast import load_cast
+from .folders import GRAPH, BookNode, book_input, graph_of, opened
 from .inputs import CATEGORY, as_mask_batch
 
 CastType = io.Custom("SAMECAST_CAST")
@@ -18,6 +23,14 @@ CastType = io.Custom("SAMECAST_CAST")
 def _take_input() -> io.Input:
     tooltip = "Each number gives another portrait, and so another look on all of its pages."
     return io.Int.Input("take", default=0, min=0, max=limits.TAKE, optional=True, tooltip=tooltip)
+
+
+def _with_origin(node: Any, cast: Cast) -> io.NodeOutput:
+    """A saved book must know the newest member's reference and hooks again after a restart."""
+    *others, member = cast
+    if member.reference is not None or member.hooks:
+        member = replace(member, origin=graph_of(node).signature("reference", "reference_mask", "hooks", by_page=False))
+    return io.NodeOutput((*others, member))
 
 
 class CharacterNode(io.ComfyNode):
@@ -69,6 +82,7 @@ class CharacterNode(io.ComfyNode):
                 _take_input(),
             ],
             outputs=[CastType.Output(display_name="cast", tooltip="For Story Prompts, or the next Character.")],
+            hidden=GRAPH,
         )
 
     @classmethod
@@ -89,7 +103,7 @@ class CharacterNode(io.ComfyNode):
         picture = None if reference is None else reference["samples"]
         cast, mask = cast or (), as_mask_batch(reference_mask)
         others = (aliases, pronouns, outfit, hooks_in(hooks, name, cast), take)
-        return io.NodeOutput(add_character(cast, name, description, subject, picture, mask, *others))
+        return _with_origin(cls, add_character(cast, name, description, subject, picture, mask, *others))
 
 
 class PlaceNode(io.ComfyNode):
@@ -119,6 +133,7 @@ class PlaceNode(io.ComfyNode):
             outputs=[
                 CastType.Output(display_name="cast", tooltip="For Story Prompts, or the next Character or Place.")
             ],
+            hidden=GRAPH,
         )
 
     @classmethod
@@ -126,4 +141,33 @@ class PlaceNode(io.ComfyNode):
         cls, name: str, description: str, cast: Cast = (), reference: dict[str, Any] | None = None, take: int = 0
     ) -> io.NodeOutput:
         picture = None if reference is None else reference["samples"]
-        return io.NodeOutput(add_place(cast or (), name, description, picture, take))
+        return _with_origin(cls, add_place(cast or (), name, description, picture, take))
+
+
+class LoadCast(BookNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SamecastLoadCast",
+            display_name="Load Cast",
+            category=CATEGORY,
+            description="Starts a book with another book's characters and places, as they look there.",
+            inputs=[
+                book_input(),
+                io.Vae.Input("vae", tooltip="The checkpoint's VAE, which reads the portraits."),
+                CastType.Input("cast", optional=True, tooltip="Newcomers. One takes the place of a namesake."),
+            ],
+            outputs=[CastType.Output(display_name="cast", tooltip="For Story Prompts, or the next Character.")],
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, book: str | None = None, **_: Any) -> Any:
+        """It runs again only if the book's cast has changed."""
+        with contextlib.suppress(SamecastError), opened(book or "", "Load Cast", create=False) as folder:
+            return repr(folder.record.cast)
+        return super().fingerprint_inputs()
+
+    @classmethod
+    def execute(cls, book: str, vae: Any, cast: Cast = ()) -> io.NodeOutput:
+        with opened(book, "Load Cast", create=False) as folder:
+            return io.NodeOutput(load_cast(folder, vae, cast or ()))

@@ -46,15 +46,14 @@ def cutoff_input(default: float) -> io.Input:
     )
 
 
-def ksampler_inputs() -> list[io.Input]:
+def sampling_inputs(control_after_generate: bool = True) -> list[io.Input]:
     return [
-        model_input(),
         io.Int.Input(
             "seed",
             default=0,
             min=0,
             max=limits.SEED,
-            control_after_generate=True,
+            control_after_generate=control_after_generate,
             tooltip="Each page's seed comes from this and the page's text. Keep it fixed while you edit a story.",
         ),
         io.Int.Input("steps", default=30, min=1, max=10000, tooltip="How many steps the sampler takes."),
@@ -63,6 +62,13 @@ def ksampler_inputs() -> list[io.Input]:
         ),
         io.Combo.Input("sampler_name", comfy.samplers.KSampler.SAMPLERS, tooltip="The sampling algorithm."),
         io.Combo.Input("scheduler", comfy.samplers.KSampler.SCHEDULERS, tooltip="How the noise falls over the steps."),
+    ]
+
+
+def ksampler_inputs() -> list[io.Input]:
+    return [
+        model_input(),
+        *sampling_inputs(),
         io.Conditioning.Input("positive", tooltip="A story from Story Prompts or Pick Pages, or any prompt."),
         io.Conditioning.Input("negative", tooltip="What to keep out of the pictures."),
         io.Latent.Input("latent_image", tooltip="One latent a page."),
@@ -104,12 +110,12 @@ def typesetter_for(font: str | None, node: str) -> Typesetter:
     return Typesetter(Path(folder_paths.get_input_directory()), font or "", node)
 
 
-def shown_together(outputs: Iterable[Mapping[str, Sequence[Any]]]) -> io.NodeOutput:
+def shown_together(outputs: Iterable[Mapping[str, Sequence[Any]]]) -> dict[str, list[Any]]:
     """What the editor shows for several runs of a node, as the host would join it."""
     shown = defaultdict[str, list[Any]](list)
     for key, values in (item for output in outputs for item in output.items()):
         shown[key] += values
-    return io.NodeOutput(ui=dict(shown))
+    return dict(shown)
 
 
 def typed(value: Any) -> Any:

@@ -2,63 +2,40 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
 from collections import deque
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-import comfy.cli_args
-import folder_paths
 import torch
+import torch.nn.functional as F
 from comfy_api.latest import io
+from comfy_execution.graph_utils import ExecutionBlocker
 from PIL import Image
 from torch import Tensor
 
 from ..core.errors import SamecastError
+from ..core.masks.regions import labels_to_mask
 from ..core.output.pictures import to_picture, to_tensor
-from ..core.saved.book import load_pages, save_pages
-from ..core.saved.files import book_folder
+from ..core.saved.folder import Folder
+from ..core.saved.pictures import have_one_shape
+from ..core.saved.retouching import has_had
+from ..core.saved.saving import save_pages
+from ..core.saved.showing import contents_of, current
+from ..core.saved.versions import Version
+from ..core.story.ranges import page_list
+from ..core.story.story import Story
 from ..host.prompts import Conditioning, plain_prompt, show_pages
-from ..host.saved import SavedLatents, origin_of
-from .inputs import CATEGORY, refusal, shown_together, story_in, typed
+from ..host.saved.origin import origin_of, savers_after
+from ..host.saved.storing import Sources
+from .folders import GRAPH, BookNode, WritingNode, book_input, book_output, graph_of, opened, pages_shown, texts_for
+from .inputs import CATEGORY, shown_together, story_in
 from .parts import Gathered, gathered
 
-# How far two pages' aspects may differ, since sides are rounded when a page is enlarged.
-_SAME_SHAPE = 0.02
+_SAVE, _LOAD = "Save Pages", "Load Pages"
 
 
-def _book_input() -> io.Input:
-    return io.String.Input("book", default="my book", tooltip="The book's folder, inside ComfyUI's output folder.")
-
-
-@contextlib.contextmanager
-def _opened(book: str, node: str) -> Iterator[Path]:
-    try:
-        yield book_folder(Path(folder_paths.get_output_directory()), book, node)
-    except OSError as error:
-        raise SamecastError(
-            f"{node}: {Path(error.filename or book).name} cannot be used ({error.strerror}), so close it in other "
-            "programs or make room on the disk, and run again."
-        ) from error
-
-
-class _BookNode(io.ComfyNode):
-    @classmethod
-    def validate_inputs(cls, book: Any) -> bool | str:
-        """Checks the book's name before anything is drawn. A linked name is not known yet."""
-        root, node = Path(folder_paths.get_output_directory()), str(cls.define_schema().display_name)
-        return refusal(lambda: book_folder(root, "_" if typed(book) is None else typed(book), node))
-
-    @classmethod
-    def fingerprint_inputs(cls, **_: Any) -> float:
-        """Makes the node run every time, as the folder can change. The host would take `math.nan` as unchanged."""
-        return float("nan")
-
-
-class SavePages(_BookNode):
+class SavePages(WritingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -69,45 +46,33 @@ class SavePages(_BookNode):
             inputs=[
                 io.Image.Input("images", tooltip="The decoded pages."),
                 io.Conditioning.Input("positive", tooltip="The story, or the picked pages, that they were drawn from."),
-                _book_input(),
+                book_input(),
             ],
-            hidden=[io.Hidden.prompt, io.Hidden.extra_pnginfo, io.Hidden.unique_id],
+            outputs=[book_output()],
+            hidden=GRAPH,
             is_input_list=True,
             is_output_node=True,
         )
 
     @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
-        return shown_together(cls._save(pages, **pages.settings) for pages in gathered(lists, "Save Pages"))
+        shown = shown_together(cls._save(pages, **pages.settings) for pages in gathered(lists, _SAVE))
+        return io.NodeOutput(lists["book"][0], ui=shown)
 
     @classmethod
     def _save(cls, pages: Gathered, book: str) -> dict[str, list[Any]]:
-        drawn, images = pages.book, pages.images
+        drawn, images, graph = pages.book, pages.images, graph_of(cls)
         if broken := [at for at, image in zip(drawn.shown, images, strict=True) if not image.isfinite().all()]:
-            raise SamecastError(
-                f"Save Pages: page {broken[0] + 1} holds NaN, so decode it with a VAE that works in fp32."
-            )
-        graph, extra, node = (getattr(cls.hidden, name, None) for name in ("prompt", "extra_pnginfo", "unique_id"))
-        origin = origin_of(graph or {}, str(node), drawn.variation)
-        texts = (
-            {} if comfy.cli_args.args.disable_metadata or not graph else {"prompt": _as_queued(graph), **(extra or {})}
-        )
-        with _opened(book, "Save Pages") as folder:
-            pictures = zip(drawn.shown, map(to_picture, images), strict=True)
-            saved = save_pages(
-                folder, drawn.story, pictures, origin, {name: json.dumps(value) for name, value in texts.items()}
-            )
-        paths = [path.relative_to(folder_paths.get_output_directory()) for path in saved.files]
-        shown = [{"filename": path.name, "subfolder": path.parent.as_posix(), "type": "output"} for path in paths]
-        return {"images": shown, "samecast_report": [saved.report(folder.name)]}
+            raise SamecastError(f"{_SAVE}: page {broken[0] + 1} holds NaN, so decode it with a VAE that works in fp32.")
+        origin = origin_of(graph, graph.node, len(images))
+        with opened(book, _SAVE) as folder:
+            saved = save_pages(folder, drawn, map(to_picture, images), origin, texts_for(cls, folder))
+            return pages_shown(folder, saved.versions) | {
+                "samecast_report": ["\n".join(saved.report(folder.path.name))]
+            }
 
 
-def _as_queued(graph: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """The graph without the fingerprints that the host notes in it, since NaN is not valid JSON."""
-    return {key: {name: value for name, value in node.items() if name != "is_changed"} for key, node in graph.items()}
-
-
-class LoadPages(_BookNode):
+class LoadPages(BookNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -117,34 +82,64 @@ class LoadPages(_BookNode):
             description="Loads a saved book's pages, to repaint, upscale or print them.",
             inputs=[
                 io.Conditioning.Input("positive", tooltip="The story, or Pick Pages for only some of its pages."),
-                _book_input(),
-                io.Vae.Input("vae", optional=True, tooltip="For retouching: it reads the saved anchor pages."),
+                book_input(),
+                io.Vae.Input("vae", optional=True, tooltip="For retouching: it reads the book's looks."),
             ],
             outputs=[
                 io.Image.Output(display_name="images", tooltip="The pages. Smaller ones are enlarged to the largest."),
                 io.Conditioning.Output(
                     display_name="positive", tooltip="For a sampler that retouches them, with the saved book's looks."
                 ),
+                io.Mask.Output(display_name="masks", tooltip="Where each page's characters are, for Print Book."),
             ],
+            hidden=GRAPH,
         )
 
     @classmethod
     def execute(cls, positive: Conditioning, book: str, vae: Any = None) -> io.NodeOutput:
-        wanted = story_in(positive, "Load Pages")
-        with _opened(book, "Load Pages") as folder:
-            pictures = list(load_pages(folder, wanted.story, wanted.shown))
-        width, height = max((picture.size for picture in pictures), key=math.prod)
-        images = torch.empty(len(pictures), height, width, 3)
-        for row, (at, picture) in enumerate(zip(wanted.shown, pictures, strict=True)):
-            if abs(picture.width * height / (picture.height * width) - 1) > _SAME_SHAPE:
-                raise SamecastError(
-                    f"Load Pages: page {at + 1} is {picture.width}x{picture.height}, another shape than {width}x"
-                    f"{height}, so load it alone with Pick Pages, or crop its file."
-                )
-            images[row] = to_tensor(picture.resize((width, height), Image.Resampling.LANCZOS))[0]
-        latents = wanted.latents if vae is None else SavedLatents(folder, wanted.story, vae)
+        wanted, graph = story_in(positive, _LOAD), graph_of(cls)
+        with opened(book, _LOAD, create=False) as folder:
+            contents = contents_of(folder, wanted)
+            versions = current(contents, wanted.shown)
+            pages = page_list(index + 1 for index in versions)
+            recipes = [origin_of(graph, saver, len(versions)).recipe for saver in savers_after(graph, book)]
+            done = (has_had(folder.versions, version, recipe) for version in versions.values() for recipe in recipes)
+            if recipes and all(done):
+                report = f"This very retouch of {pages} is already done."
+                return io.NodeOutput(*[ExecutionBlocker(None)] * 3, ui={"samecast_report": [report]})
+            images, masks = _stacked(folder, wanted.story, versions)
+        if vae is not None:
+            wanted = Sources(contents, vae, wanted.story, math.prod(wanted.size)).for_a_retouch(wanted)
+        loaded = {index: version.id for index, version in versions.items()}
         # A retouch takes its looks from the folder, whatever has been drawn since ComfyUI started.
-        return io.NodeOutput(images, show_pages(positive, latents=latents, passes=deque()))
+        changes: dict[str, Any] = {
+            "saved": wanted.saved,
+            "latents": wanted.latents,
+            "passes": deque(),
+            "loaded": loaded,
+        }
+        return io.NodeOutput(
+            images, show_pages(positive, **changes), masks, ui={"samecast_report": [f"Loaded {pages}."]}
+        )
+
+
+def _stacked(folder: Folder, story: Story, versions: Mapping[int, Version]) -> tuple[Tensor, Tensor]:
+    """The pictures and their masks, at the largest one's size. Where no mask was saved, it covers the page."""
+    pictures = {index: folder.picture(version, story.pages[index].label) for index, version in versions.items()}
+    width, height = max((picture.size for picture in pictures.values()), key=math.prod)
+    images, masks = torch.empty(len(pictures), height, width, 3), torch.ones(len(pictures), height, width)
+    for row, (index, picture) in enumerate(pictures.items()):
+        if not have_one_shape(picture.size, (width, height)):
+            raise SamecastError(
+                f"{_LOAD}: page {index + 1} is {picture.width}x{picture.height}, another shape than {width}x{height}, "
+                "so load it alone with Pick Pages, or crop its file."
+            )
+        images[row] = to_tensor(picture.resize((width, height), Image.Resampling.LANCZOS))[0]
+        if (labels := folder.labels(versions[index], names := story.pages[index].names)) is not None:
+            masks[row] = F.interpolate(
+                labels_to_mask(torch.from_numpy(labels), len(names))[None, None], (height, width)
+            )
+    return images, masks
 
 
 class PagePrompts(io.ComfyNode):

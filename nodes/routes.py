@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aiohttp import web
@@ -15,26 +16,29 @@ from server import PromptServer
 from ..core.errors import SamecastError
 from ..core.output.pins import Pin, Take, remove_pins, write_pins, write_takes
 from ..core.printing.typesetter import lacking
+from ..core.saved.files import book_folder
+from ..core.saved.record import Member, newcomers, read_record
 from ..core.sharing.settings import MOST_ANCHORS, Sharing
-from ..core.story.cast import Cast, add_character, add_place
+from ..core.story.cast import Cast
 from ..core.story.outline import outline
 from ..core.story.story import Mistake, Story, read_story
+from .folders import output_folder
 from .inputs import typesetter_for
 
 
-class _Character(BaseModel):
-    name: str
-    description: str
-    subject: str = ""
-    aliases: str = ""
-    pronouns: str = ""
-    outfit: str = ""
-    is_place: bool = False
+@dataclass(frozen=True)
+class _Character(Member):
     has_reference: bool = False
 
 
+class _Loaded(BaseModel):
+    """Stands for a Load Cast."""
+
+    book: str
+
+
 class _Draft(BaseModel):
-    cast: list[_Character]
+    cast: list[_Character | _Loaded]
     pages: str
     style: str = ""
     anchors: int = Field(default=Sharing.anchors, ge=0, le=MOST_ANCHORS)
@@ -43,19 +47,29 @@ class _Draft(BaseModel):
     # Those that Pin wrote.
     seeds: list[str] = []
 
+    def members(self) -> list[Member]:
+        members: list[Member] = []
+        for given in self.cast:
+            if isinstance(given, _Loaded):
+                saved = read_record(book_folder(output_folder(), given.book, "Load Cast"), "Load Cast").cast
+                if not saved:
+                    raise SamecastError(f"Load Cast: {given.book} has no cast yet, so draw that book first.")
+                members += newcomers(saved, [member.name for member in members])
+            else:
+                members.append(given)
+        return members
+
     def read(self) -> tuple[Story, list[Mistake]]:
         cast: Cast = ()
-        for member in self.cast:
-            if member.is_place:
-                cast = add_place(cast, member.name, member.description)
-            else:
-                cast = add_character(cast, **member.model_dump(exclude={"is_place", "has_reference"}))
+        for member in self.members():
+            cast = member.join(cast)
         return read_story(cast, self.style, self.pages)
 
 
 def _outline(draft: _Draft) -> dict[str, Any]:
     story, mistakes = draft.read()
-    referenced = [member.name for member, typed in zip(story.cast, draft.cast, strict=True) if typed.has_reference]
+    pictured = (getattr(member, "has_reference", member.look) for member in draft.members())
+    referenced = [member.name for member in itertools.compress(story.cast, pictured)]
     return {"pages": outline(_with_letter_doubts(story), mistakes, draft.anchors, referenced)}
 
 

@@ -5,6 +5,7 @@ import { SHARING, readersOf } from "./samplers.js";
 export const STORY = "SamecastStoryPrompts";
 const CHARACTER = "SamecastCharacter";
 const PLACE = "SamecastPlace";
+const LOAD_CAST = "SamecastLoadCast";
 
 /** Its message says why the editor cannot read the story. */
 class Unknown extends Error {}
@@ -23,6 +24,10 @@ function castOf(story, notes) {
   for (let found = inputOf(story, "cast"); found && !seen.has(idOf(found.place)); found = inputOf(found.place, "cast")) {
     const { place } = found;
     seen.add(idOf(place));
+    if (place.node.type === LOAD_CAST) {
+      cast.unshift({ book: typed(place, "book", "The name of the cast's book") });
+      continue;
+    }
     if (![CHARACTER, PLACE].includes(place.node.type)) throw new Unknown(`${madeBy(found, "The cast")}, so the pages are checked then.`);
     const name = typed(place, "name", "A name in the cast");
     const [aliases, pronouns] = ["aliases", "pronouns"].map((input) => typed(place, input, `${name}'s list of ${input}`));

@@ -9,6 +9,7 @@ function row(page) {
   if (page.names) about.append(element("span", "samecast-names", page.names.join(", ") || "nobody"));
   if (page.place) about.append(element("span", "samecast-names", `in ${page.place}`));
   if (page.take) about.append(element("span", "samecast-names", `take ${page.take}`));
+  if (page.keep) about.append(element("span", "samecast-names", "kept"));
   if (page.anchors?.length) about.append(element("span", "samecast-anchor", `${page.number ? "anchor for" : "pinned look of"} ${page.anchors.join(", ")}`));
   if (page.prompt) about.append(element("div", "samecast-prompt", page.prompt));
   about.append(...(page.doubts ?? []).map((text) => element("div", "samecast-doubt", text)));

@@ -4,7 +4,7 @@ import { STORY, draftOf } from "./draft.js";
 import { allPlaces, inputOf, runs, upstream } from "./graph.js";
 import { ask } from "./panel.js";
 import { openWorkflow } from "./runs.js";
-import { PAGE_PROMPTS } from "./samplers.js";
+import { PAGE_PROMPTS, RETOUCH } from "./samplers.js";
 
 const FITTED = "SamecastFittedSteps";
 const SAMPLING = ["seed", "steps", "cfg", "sampler_name", "scheduler", "cutoff_percent"];
@@ -42,8 +42,9 @@ const lost = (count) => (count ? ` Changed since the run, so left as they are: $
 /** A tag holds under every sampler of the story, but for those `behind` a kind of node. */
 function disagreement(sampler, inputs, behind) {
   const story = storyOf(sampler);
+  // A retouch has settings of its own.
   const others = [...allPlaces()].filter(
-    (place) => story && storyOf(place)?.node === story.node && runs(place) && !upstream(place, behind, "CONDITIONING"),
+    (place) => story && place.node.type !== RETOUCH && storyOf(place)?.node === story.node && runs(place) && !upstream(place, behind, "CONDITIONING"),
   );
   for (const input of inputs) {
     const valueOf = (place) => (inputOf(place, input) ?? inputOf(place, `noise_${input}`))?.widget?.value;

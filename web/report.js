@@ -5,6 +5,8 @@ import { addPanel, element } from "./panel.js";
 import { isPinned, keepFit, keepTakes, pin, unpin } from "./pins.js";
 import { lastReport } from "./runs.js";
 
+const PINNING = ["SamecastAdaptiveCFGSampler", "SamecastDrawBook"];
+
 /** Gives a label, a tooltip and an action for each button. */
 function offersOf(sampler, output, pinned) {
   const { samecast_pins: pins, samecast_takes: takes, samecast_fit: fits } = output ?? {};
@@ -36,7 +38,7 @@ export function addReport(node, height) {
     const places = placesOf(node);
     const { id, output, notice } = lastReport(places.map(idOf));
     const place = places.find((candidate) => idOf(candidate) === id) ?? places[0];
-    const pinned = Boolean(place && node.comfyClass === "SamecastAdaptiveCFGSampler" && isPinned(place));
+    const pinned = Boolean(place && PINNING.includes(node.comfyClass) && isPinned(place));
     if (output === shown.output && pinned === shown.pinned && notice === shown.notice) return;
     if (output !== shown.output) result.textContent = "";
     if (notice !== shown.notice) panel.scrollTop = 0;

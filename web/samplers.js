@@ -3,6 +3,8 @@ import { allPlaces, ancestors, feeders, idOf, runs } from "./graph.js";
 
 export const SHARING = "SamecastSharedAttention";
 export const PAGE_PROMPTS = "SamecastPagePrompts";
+export const RETOUCH = "SamecastRetouchPages";
+const DRAW_BOOK = "SamecastDrawBook";
 
 /** Gives the nodes that take both a model and this story. Behind Page Prompts there are only plain prompts. */
 export function readersOf(story) {
@@ -10,7 +12,7 @@ export function readersOf(story) {
   return [...allPlaces()].filter((place) => runs(place) && feeders(place, "MODEL").length && reads(place));
 }
 
-const samples = ({ node }) => ["LATENT", "GUIDER"].includes(node.outputs?.[0]?.type);
+const samples = ({ node }) => ["LATENT", "GUIDER"].includes(node.outputs?.[0]?.type) || [DRAW_BOOK, RETOUCH].includes(node.type);
 
 /** A loader makes a model from its boxes alone. Any other source, such as a pipe, may hand on a patched one. */
 const isLoader = ({ node }) => node.inputs.every((input) => input.widget) && node.outputs.some(({ type }) => type === "MODEL");

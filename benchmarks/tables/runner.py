@@ -90,11 +90,12 @@ def graph(client: Client, method: str, prompts: PromptSet, conditions: Condition
         "SamecastStoryPrompts", style=prompts.style, pages=pages, width=conditions.size, height=conditions.size
     )
     workflow.set("CLIPTextEncode", text="")
-    (sampler,) = workflow.nodes("SamecastAdaptiveCFGSampler")
-    workflow.set(sampler, seed=conditions.seed, steps=conditions.steps, cfg=conditions.cfg, scheduler="normal")
-    workflow.set(sampler, cutoff_percent=preset.cutoff_percent)
+    workflow.sample_with(seed=conditions.seed, steps=conditions.steps, cfg=conditions.cfg, scheduler="normal")
 
-    prompt = workflow.prompt()
+    # A plain sampler takes Draw Book's place, since a folder would answer without drawing.
+    prompt, saver = workflow.prompt(), workflow.saver
+    given = prompt.pop(saver)["inputs"]
+    sampling = {name: given[name] for name in ("seed", "steps", "cfg", "sampler_name", "scheduler", "positive")}
     model = prompt[str(workflow.nodes("SamecastSharedAttention")[0]["id"])]["inputs"]["model"]
     clip = prompt[str(workflow.nodes("SamecastStoryPrompts")[0]["id"])]["inputs"]["clip"]
     for node, inputs in preset.patches.items():
@@ -102,14 +103,14 @@ def graph(client: Client, method: str, prompts: PromptSet, conditions: Condition
         defaults |= {"clip": clip} if node == "FittedSteps" else {}
         prompt[node] = {"class_type": f"Samecast{node}", "inputs": {**defaults, **inputs, "model": model}}
         model = [node, 0]
-    prompt[str(sampler["id"])]["inputs"]["model"] = model
     # A lone prompt's strength changes no picture, but keeps the pages from being remembered.
-    inputs = {"conditioning": prompt[str(sampler["id"])]["inputs"]["negative"], "strength": random.uniform(0.9, 1.1)}
+    inputs = {"conditioning": given["negative"], "strength": random.uniform(0.9, 1.1)}
     prompt["anew"] = {"class_type": "ConditioningSetAreaStrength", "inputs": inputs}
-    prompt[str(sampler["id"])]["inputs"]["negative"] = ["anew", 0]
-    del prompt[str(workflow.titled("Save sheet")["id"])]
-    saver = str(workflow.titled("Save pages")["id"])
-    prompt[saver] = {"class_type": "PreviewImage", "inputs": {"images": prompt[saver]["inputs"]["images"]}}
+    sampling |= {"model": model, "negative": ["anew", 0], "latent_image": [given["positive"][0], 1]}
+    sampling |= {"denoise": 1.0, "cutoff_percent": preset.cutoff_percent}
+    prompt["sample"] = {"class_type": "SamecastAdaptiveCFGSampler", "inputs": sampling}
+    prompt["decode"] = {"class_type": "VAEDecode", "inputs": {"samples": ["sample", 0], "vae": given["vae"]}}
+    prompt[saver] = {"class_type": "PreviewImage", "inputs": {"images": ["decode", 0]}}
     return prompt, saver
 
 

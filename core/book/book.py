@@ -47,10 +47,14 @@ class Book:
     # Indices of the pages that the user's latent holds.
     shown: tuple[int, ...]
     variation: int = 0
+    # The pages that the user picked, and may have given a hint each, if only some of those are drawn.
+    picked: tuple[int, ...] = ()
     # The pages' pictures by index, from Pick Pages or Load Pages, for a pass that starts from pictures.
     latents: Mapping[int, Tensor] | None = None
     # Width and height in pixels, of pages with no [size].
     size: tuple[int, int] = (0, 0)
+    # The host's text encoder, for a retouch's own prompt.
+    clip: Any = None
     # Each [negative], encoded, by index.
     negatives: Mapping[int, Tensor] = field(default_factory=dict)
     # By index: what else a text encoder gives for one prompt, such as its attention mask.
@@ -59,6 +63,16 @@ class Book:
     hooks: tuple[Hashable, ...] = ()
     # The latest samplings of this story. All its parts and picks share the one list.
     passes: deque[Pass] = field(default_factory=lambda: deque(maxlen=MOST_PASSES))
+    # From a saved book: the looks that its pages were drawn with, and the version of each page that was loaded.
+    saved: Pass | None = None
+    loaded: Mapping[int, str] = field(default_factory=dict)
+
+    def row_among(self, count: int, slot: int | None) -> int | None:
+        """A page's row among so many hints or masks: one for all, one a page, or one a picked page."""
+        picked = self.picked or self.shown
+        if count == 1 or count == self.story.count:
+            return 0 if count == 1 else slot
+        return picked.index(slot) % count if slot in picked else None
 
     def take_of(self, page: int) -> int:
         return self.variation or self.story.pages[page].tags.take

@@ -88,6 +88,7 @@ class PictureMaker:
         for view, latent in enumerate(() if character.reference is None else character.reference.split(1)):
             yield Reference(
                 **self._alone(Look(name)),
+                view=view,
                 label=f"{name}'s reference {view + 1}",
                 seed=derive_seed("reference", name.casefold(), view),
                 size=self._near_a_page(latent),

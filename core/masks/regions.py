@@ -6,7 +6,7 @@ for each outfit. A token's label is such a row, or BACKGROUND. A label past the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ ALIKE = 0.4
 _HALF_LIFE = 0.06
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
+# Saved books hold these tensors under these names.
+_FOUND = ("_maps", "_recent", "_outfits", "_backdrop", "_drawn")
 
 
 class AttentionMaps(NamedTuple):
@@ -97,6 +99,19 @@ class Regions:
         tensors = (self._maps, self._outfits, self._recent, self._backdrop, self._drawn)
         labels = sum(labels.nbytes for labels in self._labels.values() if labels is not None)
         return labels + sum(tensor.untyped_storage().nbytes() for tensor in tensors if tensor is not None)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that it has found, for a file."""
+        parts = {name: getattr(self, name) for name in _FOUND} | {"bystanders": torch.tensor(self._bystanders).long()}
+        if self._figures:
+            parts |= {"rows": torch.tensor(self._figures.rows), "centres": self._figures.centres}
+        return {name: tensor.contiguous().clone() for name, tensor in parts.items() if tensor is not None}
+
+    def restored(self, state: Mapping[str, Tensor]) -> Regions:
+        vars(self).update({name: state[name] for name in _FOUND if name in state})
+        self._bystanders = state["bystanders"].tolist()
+        self._figures = Figures(state["rows"].tolist(), state["centres"]) if "rows" in state else None
+        return self
 
     @property
     def needs_maps(self) -> bool:

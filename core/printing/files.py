@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import tempfile
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from PIL import Image
 
+from ..errors import imported
 from ..story.ranges import page_list
 from .document import INCH, Document, Placed
 from .pages import Printed
@@ -26,13 +27,35 @@ _SCREEN_DPI = 150
 _PREVIEW_SIDE, _PREVIEWS = 500, 6
 
 
-@contextlib.contextmanager
-def staged(pictures: Iterable[Image.Image]) -> Iterator[Path]:
-    """Yields a folder of the pictures as PDFs. typst copies those in as they are, but holds JPEGs and PNGs decoded."""
-    with tempfile.TemporaryDirectory(prefix="samecast-") as folder:
-        for row, picture in enumerate(pictures):
-            picture.save(Path(folder, f"{row}.pdf"), "PDF", **_JPEG)
-        yield Path(folder)
+def stage(picture: Image.Image, path: Path) -> None:
+    """Saves a picture as a PDF. typst copies those in as they are, but holds JPEGs and PNGs decoded."""
+    picture.save(path, "PDF", **_JPEG)
+
+
+def write_pdf(document: Document, typesetter: Typesetter, pictures: Path, pages: Sequence[Printed], path: Path) -> None:
+    """typst holds several times a PDF's size, so it sets stand-ins. Each picture then goes in as it is written."""
+    pypdf = imported("pypdf", "Print Book")
+    (stand_ins := pictures / "stand-ins").mkdir()
+    for row, printed in enumerate(pages):
+        # A stand-in has its picture's shape, and its width in pixels says which that is.
+        dpi = ((row + 1) / printed.aspect, 1)
+        Image.new("RGB", (row + 1, 1)).save(stand_ins / f"{row}.pdf", "PDF", dpi=dpi)
+    typesetter.write_pdf(document, stand_ins, stand_ins / "book.pdf")
+
+    def images_in(holder: Any) -> Iterator[Any]:
+        for found in (known.get_object() for known in holder["/Resources"].get("/XObject", {}).values()):
+            yield from [found] if found["/Subtype"] == "/Image" else images_in(found)
+
+    def write_picture(row: int, stream: Any, *_: Any) -> None:
+        with pypdf.PdfReader(pictures / f"{row}.pdf") as staged:
+            next(images_in(staged.pages[0])).write_to_stream(stream)
+
+    book = pypdf.PdfWriter(clone_from=stand_ins / "book.pdf")
+    book.pdf_header = "%PDF-1.7"
+    # A coloured letter may be a picture too, but not one pixel high.
+    for image in (image for page in book.pages for image in images_in(page) if image["/Height"] == 1):
+        image.write_to_stream = partial(write_picture, image["/Width"] - 1)
+    book.write(path)
 
 
 def resolutions(document: Document, pages: Sequence[Printed]) -> list[float]:
@@ -45,7 +68,10 @@ def resolutions(document: Document, pages: Sequence[Printed]) -> list[float]:
 
 
 def resolution_notes(document: Document, pages: Sequence[Printed]) -> Iterator[str]:
-    """Yields a note on the resolution of each size of picture, measured where it is printed largest."""
+    """Yields a note on the resolution of each size of picture, measured where it is printed largest.
+
+    It goes by a picture's detail, to which stretching adds nothing.
+    """
     sizes = defaultdict(list)
     for printed, dpi in zip(pages, resolutions(document, pages), strict=True):
         sizes[printed.pixels].append((dpi, printed.page.number))

@@ -35,7 +35,7 @@ _TITLE_SIZES = (40, 30, 22, 16)
 @dataclass(frozen=True)
 class Printed:
     page: Page
-    # Its picture's width and height.
+    # Its picture's width and height, before any stretching.
     pixels: tuple[int, int]
     # A map of the picture: each spot holds an index into the page's names, or -1. None if that is not known.
     labels: NDArray[np.int64] | None = None

@@ -14,7 +14,7 @@ from typing import Any
 
 from PIL import Image
 
-from ..errors import SamecastError
+from ..errors import SamecastError, imported
 from .document import INCH, Document, Size, Words
 
 _SOURCE = Path(__file__).with_name("lettering.typ")
@@ -36,14 +36,7 @@ _NOT_SHOWN = re.compile(r'`"(?:\\u\{(\w+)\}|(.))"` could not be displayed')
 class Typesetter:
     def __init__(self, folder: Path, font: str, node: str) -> None:
         """Fonts come from the system and from `folder`. `font` is a family or a file's name, and goes first."""
-        try:
-            import typst
-        except ImportError as error:
-            raise SamecastError(
-                f"{node} needs the typst package, so install Samecast's requirements.txt into ComfyUI's Python, and "
-                "start ComfyUI again."
-            ) from error
-        self._typst = typst
+        self._typst = imported("typst", node)
         files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _FONT_FILES)
         self._fonts, self._lacks = _fonts_of(folder, tuple((path, path.stat().st_mtime) for path in files))
         self._families = [*self._chosen(font, node), _USUAL_FONT, *_OTHER_FONTS]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import errno
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import SamecastError
 from ..story.text import tidy
 
-EARLIER = "earlier"
 # What Windows refuses in a name, so that a book opens on any computer.
 _FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 _LONGEST_BYTES = 200
+_SPARE_BYTES = 16 * 2**20
+_MENDS: dict[int | None, str] = {errno.ENOSPC: "make room on the disk", errno.EROFS: "use a disk that is not read-only"}
 
 
 def book_folder(root: Path, book: str, node: str) -> Path:
@@ -69,13 +71,29 @@ def write_whole(path: Path, content: bytes) -> None:
         unfinished.write_bytes(content)
 
 
-def write_version(folder: Path, path: Path, content: bytes) -> None:
-    """Writes a file, after copying any that it replaces among the book's earlier versions."""
-    if path.exists():
-        write_whole(earlier_name(folder, path), path.read_bytes())
-    write_whole(path, content)
+def clear_unfinished(directory: Path) -> None:
+    """Removes what a writer left when it was killed. The caller must hold the directory's lock."""
+    for path in directory.glob(".*.part"):
+        path.unlink()
 
 
-def earlier_name(folder: Path, path: Path) -> Path:
-    names = (folder / EARLIER / f"{path.stem} v{version}{path.suffix}" for version in itertools.count(1))
-    return next(name for name in names if not name.exists())
+def check_room(folder: Path, nbytes: float, node: str) -> None:
+    """Refuses a folder, which need not exist yet, that cannot take so many more bytes."""
+    there = next(path for path in (folder, *folder.parents) if path.exists())
+    if not os.access(there, os.W_OK):
+        raise SamecastError(f"{node}: {there.name} is read-only, so allow writing to it, or use another output folder.")
+    if (free := shutil.disk_usage(there).free) < (needed := nbytes + _SPARE_BYTES):
+        raise SamecastError(
+            f"{node}: the disk has {free // 2**20} MB free and this needs about {needed // 2**20:.0f}, so make room."
+        )
+
+
+@contextlib.contextmanager
+def explaining(node: str, name: str) -> Iterator[None]:
+    """Turns a file's error into its cause and its mend."""
+    try:
+        yield
+    except OSError as error:
+        mend = _MENDS.get(error.errno, "close it in other programs and check that you may write to it")
+        what = Path(error.filename2 or error.filename or name).name.removeprefix(".").removesuffix(".part")
+        raise SamecastError(f"{node}: {what} cannot be used ({error.strerror or error}), so {mend}.") from error

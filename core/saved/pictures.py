@@ -1,74 +1,62 @@
-"""A page's PNG file, and what it says of how the picture was made."""
+"""A version's picture and mask, as files."""
 
 from __future__ import annotations
 
-import hashlib
 import io
 from collections.abc import Mapping
-from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, ImageCms, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
-_NOTE = "samecast"
 # Drawing a page beside other pages can change a pixel's rounding by this much, out of 255.
 _ROUNDING = 2
+# How far two pictures' aspects may differ, since sides are rounded when a page is enlarged.
+_SAME_SHAPE = 0.02
 
 
-class Finish(IntEnum):
-    """How finished a picture is. It replaces the book's page only if it is at least as finished."""
-
-    DRAWN = 0
-    # Upscaled or detailed in the graph that drew it.
-    WORKED = 1
-    # Made from a saved picture, or changed in another program.
-    RETOUCHED = 2
-
-
-class Stored(NamedTuple):
-    picture: Image.Image
-    finish: Finish
-    recipe: str
-
-
-def as_png(picture: Image.Image, finish: Finish, recipe: str, texts: Mapping[str, str]) -> bytes:
+def as_png(picture: Image.Image, texts: Mapping[str, str]) -> bytes:
     notes, file = PngInfo(), io.BytesIO()
-    for name, text in {**texts, _NOTE: f"{_note(picture, finish)} {recipe}".strip()}.items():
+    for name, text in texts.items():
         notes.add_text(name, text)
     picture.save(file, "PNG", pnginfo=notes, compress_level=4)
     return file.getvalue()
 
 
-def read_png(path: Path) -> Stored | None:
-    """Reads a page's file, or returns None if it is damaged."""
+def labels_as_png(labels: NDArray[np.int64]) -> bytes:
+    """0 is the background, 1 the first character, and so on."""
+    return as_png(Image.fromarray((labels.clip(-1, 254) + 1).astype(np.uint8)), {})
+
+
+def read_picture(path: Path) -> Image.Image | None:
+    """Reads a file the right way up, or returns None if it is missing or damaged."""
     try:
         with Image.open(path) as picture:
-            picture.load()
-    except (OSError, SyntaxError, ValueError):
+            return ImageOps.exif_transpose(picture)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return None
-    note = str(picture.info.get(_NOTE))
-    said = next((finish for finish in Finish if note.startswith(finish.name.lower())), Finish.RETOUCHED)
-    _, holds, recipe = note.partition(_note(picture, said))
-    return Stored(picture, said if holds else Finish.RETOUCHED, recipe.strip())
 
 
-def _note(picture: Image.Image, finish: Finish) -> str:
-    """The note stored in a PNG. Another program may keep it, so it holds a hash of the pixels that it describes."""
-    return f"{finish.name.lower()} {hashlib.sha256(picture.tobytes()).hexdigest()[:16]}"
+def as_seen(picture: Image.Image) -> Image.Image:
+    """The picture in sRGB, on white."""
+    profile, is_colour = picture.info.get("icc_profile"), picture.mode in ("RGB", "RGBA", "P")
+    if picture.mode != "RGB":
+        # Pillow would clip 16-bit grey.
+        picture = picture.point(lambda value: value / 257) if picture.mode == "I;16" else picture
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        picture = picture.convert("RGB")
+    if profile and is_colour:
+        picture = ImageCms.profileToProfile(picture, io.BytesIO(profile), ImageCms.createProfile("sRGB")) or picture
+    return picture
 
 
-def are_alike(first: Image.Image, second: Image.Image, exactly: bool) -> bool:
+def are_alike(first: Image.Image, second: Image.Image, exactly: bool = False) -> bool:
     if (first.size, first.mode) != (second.size, second.mode):
         return False
     return bool(np.abs(np.asarray(first, np.int16) - np.asarray(second)).max() <= (0 if exactly else _ROUNDING))
 
 
-def on_white(picture: Image.Image) -> Image.Image:
-    if picture.mode == "RGB":
-        return picture
-    # Pillow would clip 16-bit grey.
-    picture = picture.point(lambda value: value / 257) if picture.mode == "I;16" else picture
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert("RGB")
+def have_one_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= _SAME_SHAPE

@@ -79,7 +79,7 @@ class Plan:
 
 
 def plan_run(book: Book | None, job: Job, routing: Routing | None, masking: Masking | None) -> Plan:
-    masks = _by_slot(masking.masks, book, job.count) if masking and masking.masks is not None else {}
+    masks = masks_by_slot(masking.masks, book, job.count) if masking and masking.masks is not None else {}
     if not book:
         return _of_a_batch(job, routing, masks)
     maker = PictureMaker(book, job, masks)
@@ -223,10 +223,10 @@ class _Planner:
         return self._portraits[look]
 
 
-def _by_slot(masks: Tensor, book: Book | None, count: int) -> dict[int | None, Tensor]:
+def masks_by_slot(masks: Tensor, book: Book | None, count: int) -> dict[int | None, Tensor]:
     """The user's masks, shared out among the pages."""
     counts = [len(page.names) for page in book.story.pages[: book.story.count]] if book else [1] * count
-    shown = book.shown if book else range(count)
+    shown = book.picked or book.shown if book else range(count)
     if len(masks) == 1:
         return dict.fromkeys([None, *range(len(counts))], masks)
     if len(masks) in (len(counts), len(shown)):

@@ -51,6 +51,8 @@ class Character:
     is_place: bool = False
     # Which portrait it gets.
     take: int = 0
+    # The signature of the nodes that give its reference and its hooks.
+    origin: str = ""
 
     @property
     def node(self) -> str:

@@ -20,6 +20,7 @@ class OutlineRow(TypedDict, total=False):
     # The looks that this page sets.
     anchors: list[str]
     take: int
+    keep: bool
     prompt: str
     doubts: list[str]
     mistakes: list[str]
@@ -43,6 +44,7 @@ def outline(story: Story, mistakes: Sequence[Mistake], anchors: int, referenced:
             place=page.place,
             anchors=list(map(str, chosen.set_by(story, index))) if chosen else [],
             take=page.tags.take,
+            keep=page.tags.keep,
             prompt=page.prompt,
             doubts=list(page.doubts),
         )

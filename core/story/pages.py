@@ -120,7 +120,10 @@ class Draft:
         """Whether the line is a heading that has nobody in it, and no tag."""
         return self._heading and not self._found and self._tags == Tags() and not self.complaints
 
-    def page(self, number: int, repeat: int, style: str, capitalised_in_story: Collection[str]) -> Page | None:
+    def page(
+        self, number: int, repeat: int, style: str, capitalised_in_story: Collection[str], asks: bool = True
+    ) -> Page | None:
+        """With `asks`, a line that names nobody must say so."""
         cast, tags = self._names.cast, self._tags
         if self._too_long:
             self.complaints.append(
@@ -128,7 +131,7 @@ class Draft:
             )
             return None
         # A tag that could not be read may have been meant to answer what would be asked below.
-        asks = not self.complaints
+        asks = asks and not self.complaints
         self.complaints += foreign_syntax(self.text)
         mentions = list(self._mentions(capitalised_in_story))
         reading = Reading(cast, marked(cast, self.text, mentions), tags.present, tags.absent)

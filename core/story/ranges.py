@@ -23,23 +23,23 @@ def page_list(numbers: Iterable[int]) -> str:
     return f"page{'s' * (len(numbers) > 1)} {listed(parts)}"
 
 
-def parse_pages(text: str, count: int) -> tuple[int, ...]:
+def parse_pages(text: str, count: int, node: str = "Pick Pages") -> tuple[int, ...]:
     """The page numbers that `text` picks from 1 to `count`, in the book's order. `7-` runs to the end."""
     if len(text) > 8 * limits.PAGES:
-        raise SamecastError(f"Pick Pages: the list of pages is too long, so {_EXAMPLE}.")
+        raise SamecastError(f"{node}: the list of pages is too long, so {_EXAMPLE}.")
     parts = re.findall(r"[^,;\u3001 ]+", re.sub(r" ?- ?", "-", plain(text)))
     if not parts:
-        raise SamecastError(f"Pick Pages: no pages are picked, so {_EXAMPLE}.")
+        raise SamecastError(f"{node}: no pages are picked, so {_EXAMPLE}.")
     picked: set[int] = set()
     for part in parts:
         match = _RANGE.fullmatch(part)
         if not match:
-            raise SamecastError(f"Pick Pages: '{part}' is not a page or a range, so {_EXAMPLE}.")
+            raise SamecastError(f"{node}: '{part}' is not a page or a range, so {_EXAMPLE}.")
         first = int(match[1])
         last = int(match[3] or max(count, first)) if match[2] else first
         if first > last:
-            raise SamecastError(f"Pick Pages: {part} runs backwards, so write {last}-{first}.")
+            raise SamecastError(f"{node}: {part} runs backwards, so write {last}-{first}.")
         if first < 1 or last > count:
-            raise SamecastError(f"Pick Pages: {part} lies outside the story, so pick from 1 to {count}.")
+            raise SamecastError(f"{node}: {part} lies outside the story, so pick from 1 to {count}.")
         picked.update(range(first, last + 1))
     return tuple(sorted(picked))

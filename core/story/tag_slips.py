@@ -39,6 +39,8 @@ def complaint_about(inside: str, names: Names) -> str | None:
         return f"{start}, so write [with {named[0].name}] or [anchor {named[0].name}], or drop the brackets."
     if keyword == "take" and (len(value.split()) < 2 or value[0].isdigit()):
         return f"{start}. A take is a whole number, so write it as [take 2]."
+    if re.fullmatch(r"kee?p[t.!]?|keep (?:it|this|page|picture|this page|this picture)", inside, re.IGNORECASE):
+        return f"{start}; did you mean [keep]? If not, drop the brackets."
     if meant := _misspelt(inside, keyword, value, names):
         return f"{start}; did you mean [{meant}]? If not, drop the brackets."
     if named:

@@ -52,6 +52,8 @@ class Tags:
     # Set on a line that is no page, but a pinned look of these characters.
     look: list[str] = field(default_factory=list)
     take: int = 0
+    # The page keeps the picture that it has in the book's folder.
+    keep: bool = False
     nobody: bool = False
     caption: str | None = None
     # Who says what, in order.
@@ -246,6 +248,8 @@ class _Reader:
             lists[keyword] += [name for name in dict.fromkeys(named) if name not in lists[keyword]]
         elif keyword == "anchor" and not value:
             tags.anchor = True
+        elif keyword == "keep" and not value and not self.names.called(inside):
+            tags.keep = True
         elif keyword in ("nobody", "nc") and not value and not self.names.called(inside):
             tags.nobody = True
         elif keyword == "seed" and re.fullmatch(r"\d{1,20}", value) and int(value) <= limits.SEED:

@@ -56,7 +56,7 @@ def _check_story(guider: Any, book: Book, routing: Routing | None, masking: Mask
     check_controls(guider.conds)
     pages = book.story.count
     # Where pages read one another, those that were not picked run in the same call, and need their rows too.
-    sizes = (1, pages) if routing and routing.all_to_all else (1, count, pages)
+    sizes = (1, pages) if routing and routing.all_to_all else (1, len(book.picked or book.shown), pages)
     for branch, conds in guider.conds.items():
         for cond, (what, size) in ((given, found) for given in conds for found in _batches(given, branch)):
             if size not in sizes and not (BOOK in cond and "prompts" in what and size == cond[BOOK].row_count):

@@ -14,6 +14,7 @@ from torch import Tensor
 from ...core.book.rows import POSITIVE
 from ...core.output.report import write_report
 from ...core.output.result import Result
+from ..caching.caches import CacheFor, MemoryCache, RunCache
 from ..families.known import family_of
 from ..prompts import book_in
 from ..seams import KEY, check_host
@@ -30,7 +31,7 @@ def patched(model: Any, node: str, changes: Features) -> Any:
     """A clone with these features set or, for None, taken off."""
     check_host(node)
     family_of(model.model, node)
-    clone = _wrapped(model.clone(), _log, remember=True)
+    clone = _wrapped(model.clone(), _log, MemoryCache)
     clone.model_options[KEY] = {
         kind: kept for kind, kept in {**features_of(model), **changes}.items() if kept is not None
     }
@@ -38,19 +39,19 @@ def patched(model: Any, node: str, changes: Features) -> Any:
 
 
 @contextmanager
-def collecting(model: Any, remember: bool = False) -> Iterator[tuple[Any, list[Result]]]:
+def collecting(model: Any, cache: CacheFor = RunCache) -> Iterator[tuple[Any, list[Result]]]:
     """A clone of a patched model, and its runs' results. The host's sampler hands back only their latents."""
     results: list[Result] = []
     try:
-        yield _wrapped(model.clone(), results.append, remember), results
+        yield _wrapped(model.clone(), results.append, cache), results
     finally:
         # The host keeps the last model that it loaded.
         results.clear()
 
 
-def _wrapped(model: Any, take: Callable[[Result], None], remember: bool) -> Any:
+def _wrapped(model: Any, take: Callable[[Result], None], cache: CacheFor) -> Any:
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, partial(_outer_sample, take, remember))
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, partial(_outer_sample, take, cache))
     return model
 
 
@@ -60,7 +61,7 @@ def _log(result: Result) -> None:
 
 def _outer_sample(
     take: Callable[[Result], None],
-    remember: bool,
+    cache: CacheFor,
     executor: Any,
     noise: Tensor,
     latent: Tensor,
@@ -82,5 +83,5 @@ def _outer_sample(
         return executor(noise, latent, *inputs, quiet, its_seed, **kwargs | shapes)
 
     request = SampleRequest(guider, guider.conds, sampler, sigmas, noise, latent, mask, seed or 0, run_host)
-    take(result := perform(features_of(guider), request, remember, callback))
+    take(result := perform(features_of(guider), request, cache, callback))
     return result.latents

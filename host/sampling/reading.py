@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.book.pictures import Finished
+from ...core.book.pictures import Picture
 from ...core.book.rows import POSITIVE
 from ...core.layout import Size, StackKey
 from ...core.masks.regions import BACKGROUND, Flags, Grid, Regions
@@ -37,11 +37,11 @@ _CLEAR_PERCENT = 0.6
 _PATCHES, _NARROWEST = 8, 4
 
 
-def read_masks(run: Run, picture: Finished) -> Regions:
+def read_masks(run: Run, picture: Picture, latent: Tensor) -> Regions:
     regions, level = Regions(picture), run.request.sigma_at(_CLEAR_PERCENT)
     if regions.needs_maps:
         watching = [feature for feature in run.features if isinstance(feature, SubjectMasks)]
-        _show(Batch(run, [picture], watching, {picture: regions}), picture.latent, picture.size, [POSITIVE], [level])
+        _show(Batch(run, [picture], watching, {picture: regions}), latent, picture.size, [POSITIVE], [level])
         regions.settle_polarity()
     return regions
 

@@ -17,7 +17,7 @@ from ...core.output.result import Result, Work
 from ...core.sharing.plan import Plan, plan_run
 from ...core.sharing.routing import routing_for
 from ...core.sharing.settings import Masking
-from ..caching.caches import RunCache
+from ..caching.caches import CacheFor
 from ..compat import refusals
 from ..compat.neighbours import check_neighbours
 from ..compat.samplers import guidance_scale, runs_negative
@@ -33,7 +33,7 @@ from .scheduler import Scheduler
 Features = Mapping[type[Feature[Any]], Any]
 
 
-def perform(asked: Features, request: SampleRequest, remember: bool, callback: Callable[..., None] | None) -> Result:
+def perform(asked: Features, request: SampleRequest, cache: CacheFor, callback: Callable[..., None] | None) -> Result:
     """It changes only the guider's options, which are the host's copy for this sampling."""
     masking = asked.get(SubjectMasks) if request.family.route is Route.ATTENTION else None
     # Before steering, which may take minutes.
@@ -46,14 +46,14 @@ def perform(asked: Features, request: SampleRequest, remember: bool, callback: C
         for kind in sorted(offered, key=lambda kind: kind.order):
             if (feature := kind(offered[kind], run)).start():
                 run.features.append(feature)
-        return _draw(run, job, asked, remember, bool(masking), callback)
+        return _draw(run, job, asked, cache, bool(masking), callback)
     finally:
         # Each feature holds the run, and a cycle would keep the model in memory.
         run.features.clear()
 
 
 def _draw(
-    run: Run, job: Job, asked: Features, remember: bool, masked: bool, callback: Callable[..., None] | None
+    run: Run, job: Job, asked: Features, cache: CacheFor, masked: bool, callback: Callable[..., None] | None
 ) -> Result:
     request, plan = run.request, run.plan
     if request.book or run.features:
@@ -61,7 +61,7 @@ def _draw(
         check_neighbours(request.guider, request.sampler, bool(request.book) and len(plan.pictures) > 1, hooks)
 
     blank = torch.zeros_like(request.noise, device=request.guider.model_patcher.load_device)
-    scheduler = Scheduler(run, RunCache(run, remember), masked, Progress(callback, blank))
+    scheduler = Scheduler(run, cache(run), masked, Progress(callback, blank))
     scheduler.draw()
     for feature in run.features:
         feature.finish(scheduler.drawn)
@@ -102,7 +102,7 @@ def _checked_plan(asked: Features, request: SampleRequest, masking: Masking | No
     refusals.check_masks(book, latent, request.mask)
     earlier = None
     if book and request.from_pictures and routing and not routing.all_to_all:
-        earlier = pass_that_drew(book.passes, book.shown, latent, finished=request.adds_noise)
+        earlier = book.saved or pass_that_drew(book.passes, book.shown, latent, finished=request.adds_noise)
     job = Job(
         count=len(latent),
         size=(latent.shape[-2], latent.shape[-1]),

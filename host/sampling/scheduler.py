@@ -39,9 +39,12 @@ class Scheduler:
     def draw(self) -> None:
         """Each batch goes to the cache as soon as it is finished."""
         for picture in self._plan.pictures:
-            if isinstance(picture, Finished) and picture not in self.drawings:
-                regions = read_masks(self._run, picture) if self._masked else None
-                self._keep({picture: Drawing(picture.latent.cpu().clone(), torch.empty(0), regions)})
+            found = self.drawings.get(picture)
+            if not found and isinstance(picture, Finished):
+                found = Drawing(picture.latent.cpu().clone(), torch.empty(0), None)
+            if found and (picture not in self.drawings or (self._masked and not found.regions)):
+                regions = read_masks(self._run, picture, found.latent) if self._masked else None
+                self._keep({picture: replace(found, regions=regions)})
         waiting = [picture for picture in self._plan.pictures if picture not in self.drawings]
         batches = self._plan.batches(waiting, self._kind, BatchSizing(self._run, waiting).fits)
         self._progress.batches = len(batches)

@@ -124,8 +124,8 @@ def _rows_among(pictures: Sequence[Picture], book: Book | None, size: int) -> li
     """The pictures' rows in a batch that the user gave: one for all, one a page, or one a picked page."""
     if size == 1:
         return [0] * len(pictures)
-    if book and size != book.story.count:
-        rows = [picture.row if isinstance(picture, Page) else None for picture in pictures]
-    else:
-        rows = [picture.slot for picture in pictures]
+    # An anchor that stands beside its own picked page is that page as it is in the book, with no picked hint.
+    whole = not book or size == book.story.count
+    slots = [picture.slot if whole or isinstance(picture, Page) else None for picture in pictures]
+    rows = (book.row_among(size, slot) if book else slot for slot in slots)
     return [row % size for row in rows if row is not None] or None

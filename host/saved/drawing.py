@@ -1,0 +1,120 @@
+"""Drawing the pages that a book's folder lacks, and saving each as soon as it is finished."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ...core.book.pictures import Picture
+from ...core.cache import Drawing
+from ...core.errors import SamecastError
+from ...core.output.report import write_report
+from ...core.output.result import PIXELS, Result
+from ...core.saved.contents import Contents, Entry
+from ...core.saved.files import check_room
+from ...core.saved.folder import Folder
+from ...core.saved.keys import DRAW_BOOK, Settings
+from ...core.saved.lines import line_keys
+from ...core.saved.pictures import as_png
+from ...core.saved.showing import by_cause, changes, contents_under, lacking, publish
+from ...core.saved.versions import Finish, Version
+from ...core.story.ranges import page_list
+from ..features.sharing import SharedAttention
+from ..prompts import empty_latent, show_pages
+from ..sampling.patch import features_of
+from .hints import hints_by_line
+from .storing import Save, Sources, data_of, decoded
+from .tools import BYTES_A_PIXEL, Part, Tools
+
+# A sampling holds the latents of all its pages, so a long book takes several.
+_PAGES_A_SAMPLING = 64
+
+
+def draw_book(folder: Folder, parts: Sequence[Part], tools: Tools) -> tuple[Contents, str, list[str]]:
+    """Returns what was asked for, the report, and the fits that Fitted Steps used."""
+    book, sharing = parts[0].book, features_of(tools.model).get(SharedAttention)
+    wanted = sorted(index for part in parts for index in part.book.shown)
+    settings = Settings(
+        DRAW_BOOK,
+        tools.graph.signature("model"),
+        tools.signature(),
+        tools.graph.signature("positive", "negative", "vae"),
+        tools.sampling["seed"],
+        sharing.anchors if sharing and sharing.strength else 0,
+        bool(sharing and sharing.all_to_all),
+    )
+    with folder.locked:
+        asked, main = _contents(folder, parts, settings, hints_by_line(parts, tools))
+        causes, notes = by_cause(asked.pages[index] for index in wanted), list(changes(main))
+        missing = {number - 1 for numbers in causes.values() for number in numbers}
+        check_room(folder.path, BYTES_A_PIXEL * sum(math.prod(book.size_of(index)) for index in missing), DRAW_BOOK)
+        publish(main)
+
+    def save(picture: Picture, entry: Entry, drawing: Drawing) -> None:
+        is_a_page = picture.index < book.story.count
+        image = decoded(tools.vae, drawing.latent, f"{DRAW_BOOK}: {picture.label.lower()}")
+        label = f"page-{picture.index + 1:03}" if is_a_page else "portrait"
+        made = Version(label, image.size, [entry.key], names=picture.names)
+        # A page that is guided apart from the book stays the book's page, as a retouch would.
+        in_the_book = is_a_page and main.pages[picture.index].key.take == entry.key.take
+        if in_the_book and (shown := main.pages[picture.index].version):
+            made.parent, made.finish = shown.id, Finish.RETOUCHED
+        data, png = (
+            data_of(picture, drawing, not is_a_page or bool(book.story.anchor_tags[picture.index])),
+            as_png(image, tools.texts),
+        )
+        with folder.locked:
+            entry.version = folder.versions.add(made, png, data)
+            folder.show({picture.index + 1: entry.version} if in_the_book else {})
+        if picture.index in wanted and entry is asked.pages[picture.index]:
+            tools.show(picture.index, entry.version)
+
+    sources = Sources(asked, tools.vae, book.story, math.prod(book.size))
+    try:
+        results = [result for part in parts for result in _sampled(part, sources, save, tools)]
+    finally:
+        with folder.locked:
+            folder.read()
+            publish(main := Contents(folder, replace(book, variation=0), settings, main.hints))
+    if broken := [index + 1 for index in wanted if not asked.pages[index].version]:
+        raise SamecastError(
+            f"{DRAW_BOOK}: {page_list(broken)} turned to NaN or infinity, so lower cfg or the LoRA strengths, or run "
+            "the model in bf16 or fp32. The other pages are saved."
+        )
+    lines = write_report(*results).splitlines() if missing else ["Nothing was drawn, because no page has changed."]
+    lines[1:1] = [f"{page_list(numbers).capitalize()}: {cause}." for cause, numbers in causes.items()] + notes
+    if said := lacking(main.pages):
+        lines.append(f"In the book, {said}.")
+    return asked, "\n".join(lines), [result.fit for result in results]
+
+
+def _contents(
+    folder: Folder, parts: Sequence[Part], settings: Settings, hints: Mapping[str, str]
+) -> tuple[Contents, Contents]:
+    """What was asked for, and the book as its story has it. They differ by a take, or by some pages' own hints."""
+    book, lines = parts[0].book, line_keys(parts[0].book.story)
+    recorded = dict(hints)
+    if len(given := {lines[index] for part in parts for index in part.book.shown}) < book.story.count:
+        as_it_is = contents_under(folder, replace(book, variation=0), settings, folder.record.hints)
+        drawn = (line for line, entry in zip(lines, as_it_is.pages, strict=False) if entry.version)
+        # Picked pages change no hint that the book has been drawn with, unless they are drawn without any.
+        had = {line: folder.record.hints.get(line, "") for line in drawn if line not in given or line in hints}
+        recorded |= had
+        hints = {**hints, **{line: hint for line, hint in had.items() if line not in given}}
+    main = contents_under(folder, replace(book, variation=0), settings, recorded)
+    return Contents(folder, book, settings, hints) if book.variation or recorded != hints else main, main
+
+
+def _sampled(part: Part, sources: Sources, save: Save, tools: Tools) -> Iterator[Result]:
+    pages = sources.contents.pages
+    # An earlier sampling may have drawn one of them as its anchor.
+    waiting = [index for index in part.book.shown if not pages[index].version]
+    for start in range(0, len(waiting), _PAGES_A_SAMPLING):
+        if shown := tuple(index for index in waiting[start:][:_PAGES_A_SAMPLING] if not pages[index].version):
+            latent = {
+                "samples": empty_latent(len(shown), *part.book.size_of(shown[0])),
+                "downscale_ratio_spacial": PIXELS,
+            }
+            positive = show_pages(part.positive, shown=shown)
+            yield tools.sample(sources, save, positive, negative=part.negative, latent_image=latent)
