@@ -42,11 +42,15 @@ class Client:
     def definitions(self) -> dict[str, Any]:
         return dict(self.get("/object_info"))
 
-    def queue(self, prompt: Prompt, workflow: dict[str, Any] | None = None) -> str:
-        """Queues a job and returns its id. `workflow` is what saved PNGs restore in the editor."""
+    def queue(self, prompt: Prompt, workflow: dict[str, Any] | None = None, only: list[str] | None = None) -> str:
+        """Queues a job, or `only` some of its output nodes, and returns its id.
+
+        `workflow` is what saved PNGs restore in the editor.
+        """
         extra = {"extra_pnginfo": {"workflow": workflow}} if workflow else {}
         # Without a client's id, an older host leaves cached nodes' pictures out of its history.
         job = {"prompt": prompt, "extra_data": extra, "client_id": "samecast"}
+        job |= {"partial_execution_targets": only} if only else {}
         answer = self.request("POST", "/prompt", json=job).json()
         faults = [
             f"{node['class_type']}: {error['message']} ({error['details']})"

@@ -48,10 +48,11 @@ def running_server(
     install: Callable[[Path], None] = install_checkout,
     flags: Sequence[str] = (),
     second_device: bool = False,
+    output: Path | None = None,
 ) -> Iterator[Server]:
     """Runs a server with Samecast and the miniature. `models` is a folder of checkpoints, LoRAs and ControlNets.
 
-    With `second_device` it runs its models on the stand-in for a card.
+    With `second_device` it runs its models on the stand-in for a card. An `output` folder outlasts it.
     """
     with tempfile.TemporaryDirectory(prefix="samecast-") as scratch:
         base = Path(scratch)
@@ -66,14 +67,15 @@ def running_server(
         command = [sys.executable, str(HOST / "main.py"), "--listen", "127.0.0.1", "--port", str(port), *flags]
         command += ["--base-directory", scratch, "--database-url", "sqlite:///:memory:", "--disable-api-nodes"]
         command += ["--cpu", "--use-pytorch-cross-attention"] * (second_device or comfy.cli_args.args.cpu)
+        command += ["--output-directory", str(output := output or base / "output")]
         if models:
             folders = dict.fromkeys(("checkpoints", "loras", "controlnet"), str(models.resolve()))
             (base / "models.yaml").write_text(json.dumps({"samecast": folders}), "utf-8")
             command += ["--extra-model-paths-config", str(base / "models.yaml")]
         log = base / "server.log"
-        with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output, cwd=base) as process:
+        with log.open("wb") as logged, subprocess.Popen(command, stdout=logged, stderr=logged, cwd=base) as process:
             try:
-                client = Server(f"http://127.0.0.1:{port}", process, base / "output")
+                client = Server(f"http://127.0.0.1:{port}", process, output)
                 _wait_until_up(client, process, log)
                 yield client
             finally:

@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib
+import itertools
+import os
 import re
 
 import comfy.patcher_extension
@@ -172,3 +174,26 @@ def refused(*phrases):
     with pytest.raises(SamecastError, match=".*".join(map(re.escape, phrases))) as error:
         yield
     assert "\n" not in str(error.value)
+
+
+@contextlib.contextmanager
+def killed_after(count):
+    """As if the process died after so many changes to files: none follows. It gives a list that is empty if it lived."""
+
+    class Killed(BaseException):
+        pass
+
+    def dying(function):
+        def call(*args, **kwargs):
+            if next(changes) >= count:
+                killed.append(function)
+                raise Killed
+            return function(*args, **kwargs)
+
+        return call
+
+    changes, killed = itertools.count(), []
+    with contextlib.suppress(Killed), pytest.MonkeyPatch.context() as patches:
+        for name in ("replace", "rename", "fsync", "unlink"):
+            patches.setattr(os, name, dying(getattr(os, name)))
+        yield killed

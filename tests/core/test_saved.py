@@ -2,185 +2,270 @@
 
 import itertools
 import json
-import os
+import shutil
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 from PIL.PngImagePlugin import PngInfo
 
-from samecast.core.saved.book import Origin, load_pages, save_pages
+from samecast.core.book.book import Book, Prompt
 from samecast.core.saved.files import book_folder
-from samecast.core.saved.pictures import Finish
+from samecast.core.saved.folder import Folder
+from samecast.core.saved.keys import SAVE_PAGES, Settings
+from samecast.core.saved.saving import Origin, save_pages
+from samecast.core.saved.showing import contents_of, current
+from samecast.core.saved.versions import Finish
 from samecast.core.story.cast import add_character
 from samecast.core.story.story import parse_story
-from samecast.tests.support import refused
+from samecast.dev.paths import ROOT
+from samecast.tests.support import killed_after, refused
 
 CAST = add_character(add_character((), "Pip", "a fox", "fox"), "../Bo", "a bear", "bear", aliases="Bo")
 LINES = ["Pip runs", "Bo sits", "Pip and Bo eat"]
-DRAFT, RETOUCH = Origin(seed=0), Origin(Finish.RETOUCHED)
+RETOUCH = Origin(None, Finish.RETOUCHED)
 
 
-def story(lines):
-    return parse_story(CAST, "", "\n".join(lines))
+def drawn(seed=0, sampler="a", finish=Finish.DRAWN):
+    return Origin(Settings(SAVE_PAGES, sampler=sampler, seed=seed), finish, sampler)
 
 
-def save(folder, lines, greys, origin=DRAFT):
-    pictures = [(at, Image.new("RGB", (8, 8), (grey,) * 3)) for at, grey in enumerate(greys) if grey]
-    return save_pages(folder, story(lines), pictures, origin, {"workflow": '{"title": "Zoë 猫"}'})
+DRAFT = drawn()
 
 
-def load(folder, lines):
-    return [picture.getpixel((0, 0))[0] for picture in load_pages(folder, story(lines), range(len(lines)))]
+def book_of(lines, shown=None, cast=CAST, style="", **fields):
+    story = parse_story(cast, style, "\n".join(lines))
+    prompts = (Prompt(77, ()),) * (len(story.pages) + len(story.portraits))
+    return Book(story, prompts, 77, tuple(shown or range(story.count)), size=(64, 64), **fields)
 
 
-def greys_in(folder, pattern):
-    return sorted(Image.open(path).getpixel((0, 0))[0] for path in folder.glob(pattern))
+def save(folder, lines, greys, origin=DRAFT, **book):
+    """Saves the pages that have a grey, and returns the report."""
+    book = book_of(lines, [at for at, grey in enumerate(greys) if grey], **book)
+    pictures = [Image.new("RGB", (8, 8), (grey,) * 3) for grey in greys if grey]
+    saved = save_pages(Folder(folder, "Save Pages"), book, pictures, origin, {"workflow": '{"title": "Zoë 猫"}'})
+    return " ".join(saved.report("it"))
 
 
-def test_the_format_of_version_1(tmp_path):
+def pictures(folder, lines, **book):
+    folder, book = Folder(folder, "Load Pages"), book_of(lines, **book)
+    versions = current(contents_of(folder, book), book.shown)
+    return [folder.picture(version, f"Page {index + 1}") for index, version in versions.items()]
+
+
+def load(folder, lines, **book):
+    return [picture.getpixel((0, 0))[0] for picture in pictures(folder, lines, **book)]
+
+
+def greys_in(folder, pattern="page-*"):
+    return [Image.open(path).getpixel((0, 0))[0] for path in sorted(folder.glob(pattern))]
+
+
+def pinned(lines, seed=0):
+    return [f"{line} [seed {page.seed(seed)}]" for line, page in zip(lines, book_of(lines).story.pages, strict=True)]
+
+
+def test_the_format_of_version_2(tmp_path):
+    """A change to a key would outdate every page that users have."""
     save(tmp_path, ["Pip runs [Pip left] [take 2]", "Bo sits [seed 7]"], [10, 20])
-    assert sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")) == [
-        "page-001-f3ce152b.png",
-        "page-002-ee10e1d9.png",
-        "portraits/Pip.png",
-        "portraits/_Bo.png",
-        "samecast-book.json",
-    ]
-    assert json.loads((tmp_path / "samecast-book.json").read_bytes()) == {
-        "version": 1,
-        "seeds": {"ee10e1d9": ["7"], "f3ce152b": ["2934263969"]},
-    }
-    (first,) = tmp_path.glob("page-001-*")
-    assert Image.open(first).info == {"workflow": '{"title": "Zoë 猫"}', "samecast": "drawn b661742ad2395d44"}
-    (tmp_path / "samecast-book.json").write_text('{"version": 2}')
+    record = json.loads((tmp_path / "samecast-book.json").read_bytes())
+    key = record["lines"][0]["key"]
+    assert (key["words"], key["looks"], key["seed"]) == ("b6a7d4cad81b", "5b15c69d5256", 2934263969)
+    first, second = (line["version"] for line in record["lines"])
+    top = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png") if "versions" not in path.parts]
+    assert sorted(top) == [f"page-001-{first}.png", f"page-002-{second}.png", "portraits/Pip.png", "portraits/_Bo.png"]
+    assert Image.open(tmp_path / "versions" / f"page-001-{first}.png").info == {"workflow": '{"title": "Zoë 猫"}'}
+    (tmp_path / "samecast-book.json").write_text('{"version": 3}')
     with refused("newer Samecast"):
         load(tmp_path, LINES)
 
 
 def test_a_new_drawing_keeps_the_earlier_one_and_rounding_is_no_new_drawing(tmp_path):
     for greys in ([10, 20, 30], [11, 50, 30], [10, 60, 30]):
-        saved = save(tmp_path, LINES, greys)
-    assert (saved.written, load(tmp_path, LINES)) == ([2], [10, 60, 30])
-    assert greys_in(tmp_path, "earlier/page-*") == [20, 50]
-    assert greys_in(tmp_path, "portraits/*") == [10, 60]
+        report = save(tmp_path, LINES, greys)
+    assert (report, load(tmp_path, LINES)) == ("Saved page 2 in it.", [10, 60, 30])
+    assert sorted(greys_in(tmp_path, "versions/page-*")) == [10, 20, 30, 50, 60]
+    assert greys_in(tmp_path, "portraits/*") == [10, 20]
 
 
-def test_pages_follow_their_lines(tmp_path):
+def test_pages_follow_their_lines_through_moves_captions_pins_and_renames(tmp_path):
     save(tmp_path, LINES, [10, 20, 30])
-    moved = [LINES[2], "1. PIP RUNS [caption Go] [anchor]"]
+    moved = [LINES[2], "1. PIP RUNS [caption Go]"]
     assert load(tmp_path, moved) == [30, 10]
-    assert "The old page 2 went into unused" in save(tmp_path, moved, []).report("it")
-    assert [greys_in(tmp_path, f"page-00{number}-*") for number in (1, 2, 3)] == [[30], [10], []]
-    assert load(tmp_path, LINES) == [10, 20, 30]
+    assert save(tmp_path, moved, [30, 10]) == "No page of it has changed."
+    assert greys_in(tmp_path) == [30, 10]
+    assert load(tmp_path, pinned(LINES)) == [10, 20, 30]
+    renamed = add_character(add_character((), "Kit", "a fox", "fox"), "Bo", "a bear", "bear")
+    assert load(tmp_path, [line.replace("Pip", "Kit") for line in LINES], cast=renamed) == [10, 20, 30]
 
 
-def edit_elsewhere(folder, keep_notes):
+def edit_elsewhere(folder, keep_notes=False, grey=99):
     (path,) = folder.glob("page-002-*")
     notes = PngInfo()
     for name, text in Image.open(path).info.items() if keep_notes else ():
         notes.add_text(name, text)
-    Image.new("RGBA", (16, 16), (99, 99, 99, 255)).save(path, pnginfo=notes)
+    Image.new("RGBA", (16, 16), (grey, grey, grey, 255)).save(path, pnginfo=notes)
 
 
 @pytest.mark.parametrize(
     "retouch",
     [
         lambda folder: save(folder, LINES, [0, 99], RETOUCH),
-        lambda folder: save(folder, LINES, [0, 99], Origin(Finish.WORKED, 0)),
+        lambda folder: save(folder, LINES, [10, 99, 30], drawn(finish=Finish.WORKED)),
+        lambda folder: save(folder, LINES, [0, 99], drawn(sampler="guided")),
         lambda folder: edit_elsewhere(folder, keep_notes=True),
-        lambda folder: edit_elsewhere(folder, keep_notes=False),
+        edit_elsewhere,
     ],
-    ids=["repainted", "upscaled in the graph", "edited", "edited and stripped"],
+    ids=["repainted", "upscaled in the graph", "drawn in a side graph", "edited", "edited and stripped"],
 )
 @pytest.mark.parametrize("changed", ["Bo naps", "Bo sits [take 2]", "Bo sits [seed 7]", "Bo sits [Bo left]"])
-def test_a_retouched_page_stays_until_its_line_or_take_changes(tmp_path, retouch, changed):
+def test_a_retouched_page_stays_until_its_key_changes_and_comes_back_with_it(tmp_path, retouch, changed):
     save(tmp_path, LINES, [10, 20, 30])
     retouch(tmp_path)
-    saved = save(tmp_path, LINES, [40, 50, 60], Origin(seed=1))
-    assert "Kept the retouched page 2" in saved.report("it")
-    pinned = [f"{line} [seed {page.seed(1)}]" for line, page in zip(LINES, story(LINES).pages, strict=True)]
-    assert load(tmp_path, pinned) == [40, 99, 60]
-    assert load(tmp_path, [f"{LINES[1]} [seed {story(LINES).pages[1].seed(0)}]"]) == [99]
+    assert "Kept the retouched page 2" in save(tmp_path, LINES, [10, 20, 30])
+    assert load(tmp_path, pinned(LINES)) == greys_in(tmp_path) == [10, 99, 30]
 
     lines = [LINES[0], changed, LINES[2], "Pip is new"]
-    with refused("page 4 is missing", "page 2 is outdated"):
+    with refused("page 2 is outdated, since the", "page 4 is missing"):
         load(tmp_path, lines)
-    assert "page 4 is missing" in save(tmp_path, lines, [0, 70]).report("it")
-    assert load(tmp_path, lines[:3]) == [40, 70, 60]
-    assert load(tmp_path, pinned) == [40, 99, 60]
+    assert "page 4 is missing" in save(tmp_path, lines, [0, 70])
+    assert greys_in(tmp_path) == [10, 70, 30]
+    assert "Page 2 went back to" in save(tmp_path, LINES, [10, 20, 30])
+    assert greys_in(tmp_path) == [10, 99, 30]
+
+
+ROBOT = add_character(add_character((), "Pip", "a robot", "robot"), "Bo", "a bear", "bear")
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [({"cast": ROBOT}, "pages 1 and 3 are outdated"), ({"style": "ink"}, "pages 1-3 are outdated")],
+)
+def test_a_description_or_the_style_outdates_its_pages_and_new_ones_replace_their_retouches(tmp_path, change, said):
+    save(tmp_path, LINES, [10, 20, 30])
+    save(tmp_path, LINES, [99], RETOUCH)
+    with refused(said, "the style or a description changed", "[keep]"):
+        load(tmp_path, LINES, **change)
+    assert "The retouches of page 1 are no longer shown" in save(tmp_path, LINES, [40, 20, 60], **change)
+    assert load(tmp_path, LINES, **change) == [40, 20, 60]
+    assert load(tmp_path, LINES) == [99, 20, 30]
+
+
+def test_keep_holds_a_page_through_any_change_and_through_a_cut_that_is_undone(tmp_path):
+    save(tmp_path, LINES, [10, 20, 30])
+    edit_elsewhere(tmp_path)
+    for number, lines in enumerate(
+        [
+            [LINES[0], "Bo sits down [keep]", LINES[2]],
+            ["Pip is new", LINES[2], "Something else for Bo [keep]"],
+            ["Pip is newer"],
+            ["Something else for Bo [KEEP] [take 3]", "Pip is newer"],
+        ]
+    ):
+        save(tmp_path, lines, [50] * len(lines), drawn(seed=number + 1), cast=ROBOT)
+        assert load(tmp_path, lines, cast=ROBOT) == [99 if "[k" in line.lower() else 50 for line in lines]
+    with refused("page 1 is outdated"):
+        load(tmp_path, ["Something else for Bo"], cast=ROBOT)
 
 
 def test_the_same_retouch_is_not_done_to_its_own_result(tmp_path):
     save(tmp_path, LINES, [10, 20, 30])
     save(tmp_path, LINES, [40], RETOUCH._replace(recipe="a"))
-    assert "already done" in save(tmp_path, LINES, [50], RETOUCH._replace(recipe="a")).report("it")
-    assert load(tmp_path, LINES)[0] == 40
     save(tmp_path, LINES, [60], RETOUCH._replace(recipe="b"))
+    assert "already done" in save(tmp_path, LINES, [50], RETOUCH._replace(recipe="a"))
     assert load(tmp_path, LINES)[0] == 60
 
 
-def test_a_page_that_another_program_saved_in_16_bits(tmp_path):
+def test_a_page_is_loaded_as_the_other_program_showed_it(tmp_path):
     save(tmp_path, LINES[:1], [10])
-    Image.new("I;16", (8, 8), 100 * 257).save(next(tmp_path.glob("page-*")))
-    assert load(tmp_path, LINES[:1]) == [100]
+
+    def loaded(picture, **notes):
+        picture.save(next(tmp_path.glob("page-*")), **notes)
+        return pictures(tmp_path, LINES[:1])[0]
+
+    assert loaded(Image.new("I;16", (8, 8), 100 * 257)).getpixel((0, 0)) == (100, 100, 100)
+    (turned := Image.Exif())[0x0112] = 6
+    assert loaded(Image.new("RGB", (8, 16)), exif=turned).size == (16, 8)
+    # sRGB's profile with its red and blue swapped.
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"----").replace(b"bXYZ", b"rXYZ").replace(b"----", b"bXYZ")
+    assert loaded(Image.new("RGB", (8, 8), "red"), icc_profile=swapped).getpixel((0, 0)) == (0, 0, 255)
 
 
 def test_like_lines_go_by_their_seeds(tmp_path):
     lines = ["Pip naps", "Pip naps"]
     save(tmp_path, lines, [10, 20])
     assert load(tmp_path, lines) == [10, 20]
-    assert next(load_pages(tmp_path, story(["Pip naps [take 2]", "Pip naps"]), [1])).getpixel((0, 0))[0] == 20
-    assert load(tmp_path, [f"Pip naps [seed {story(lines).pages[1].seed(0)}]"]) == [20]
+    assert load(tmp_path, ["Pip naps [take 2]", "Pip naps"], shown=[1]) == [20]
+    assert load(tmp_path, pinned(lines)[1:]) == [20]
+    assert load(tmp_path, ["Pip naps", "Pip naps [keep]"], style="ink", shown=[1]) == [20]
 
 
 def test_another_take_waits_for_its_tag(tmp_path):
     save(tmp_path, LINES, [10, 20, 30])
     for _ in range(2):
-        save(tmp_path, LINES, [0, 70], Origin(seed=0, take=2))
-    assert greys_in(tmp_path, "unused/*") == [70]
+        assert "The take of page 2 waits" in save(tmp_path, LINES, [0, 70], variation=2)
+    assert greys_in(tmp_path, "versions/page-*").count(70) == 1
     assert load(tmp_path, LINES) == [10, 20, 30]
     assert load(tmp_path, ["Bo sits [take 2]"]) == [70]
 
 
-def test_a_damaged_page_is_named_and_drawn_again(tmp_path):
+def test_a_damaged_or_cleared_file_is_mended_from_its_twin_or_named(tmp_path):
+    def cut_short(pattern):
+        for path in tmp_path.glob(pattern):
+            path.write_bytes(path.read_bytes()[:40])
+
     save(tmp_path, LINES, [10, 20, 30])
-    for path in (*tmp_path.glob("page-003-*"), tmp_path / "samecast-book.json"):
-        path.write_bytes(path.read_bytes()[:40])
-    with refused("page 3", "damaged"):
-        load(tmp_path, LINES)
-    save(tmp_path, LINES, [10, 20, 30])
+    shutil.rmtree(tmp_path / "versions")
     assert load(tmp_path, LINES) == [10, 20, 30]
+    for pattern in ("page-003-*", "versions/page-002-*", "samecast-book.json"):
+        cut_short(pattern)
+        save(tmp_path, LINES, [10, 20, 30])
+        assert load(tmp_path, LINES) == greys_in(tmp_path) == [10, 20, 30]
+    cut_short("**/page-001-*")
+    with refused("page 1", "damaged"):
+        load(tmp_path, LINES)
 
 
-def test_a_stop_between_any_two_changes_to_the_folder_leaves_the_book_whole(tmp_path, monkeypatch):
-    class Stop(BaseException):
-        pass
-
-    def stopping(function, left):
-        def call(*args):
-            if next(left) == 0:
-                raise Stop
-            return function(*args)
-
-        return call
-
+def test_a_stop_between_any_two_changes_to_the_folder_leaves_the_book_whole(tmp_path):
     moved = [*reversed(LINES), "Pip is new"]
     for count in itertools.count():
-        folder, left = tmp_path / str(count), itertools.count(count, -1)
+        folder = tmp_path / str(count)
         save(folder, LINES, [10, 20, 30])
-        with monkeypatch.context() as stops:
-            for name in ("replace", "rename", "fsync"):
-                stops.setattr(os, name, stopping(getattr(os, name), left))
-            try:
-                save(folder, moved, [40, 30, 20, 77])
-                break
-            except Stop:
-                pass
-        assert all(grey in (old, old + 10) for grey, old in zip(load(folder, LINES), (10, 20, 30), strict=True))
+        edit_elsewhere(folder)
+        with killed_after(count) as killed:
+            save(folder, moved, [40, 30, 20, 77])
+        assert all(grey in fits for grey, fits in zip(load(folder, LINES), [(10, 20), (99,), (30, 40)], strict=True))
         save(folder, moved, [40, 30, 20, 77])
-        assert load(folder, moved) == [40, 30, 20, 77]
-        assert {10, 20, 30} <= {*greys_in(folder, "earlier/page-*")}
+        assert load(folder, moved) == greys_in(folder) == [40, 99, 20, 77]
+        assert {10, 20, 30} <= {*greys_in(folder, "versions/page-*")}
+        assert not list(folder.rglob("*.part"))
+        if not killed:
+            break
     assert count > 10
+
+
+FIRST_FORMAT = ROOT / "tests" / "server" / "released" / "0.2.0" / "saved"
+
+
+def test_a_book_of_format_1_opens_whole_even_if_it_is_stopped_on_the_way(tmp_path):
+    graph = json.loads((FIRST_FORMAT / "graph.json").read_bytes())
+    pip, lines = graph["Pip"]["inputs"], [*graph["story"]["inputs"]["pages"].splitlines(), "Pip in the city"]
+    cast, old = add_character((), pip["name"], pip["description"], pip["subject"]), FIRST_FORMAT / "book"
+    expected = [Image.open(path).tobytes() for path in (*sorted(old.glob("page-*")), *old.glob("unused/*"))]
+    for count in itertools.count():
+        folder = shutil.copytree(old, tmp_path / str(count))
+        with killed_after(count) as killed:
+            load(folder, lines, cast=cast)
+        assert [picture.tobytes() for picture in pictures(folder, lines, cast=cast)] == expected
+        assert {path.read_bytes() for path in old.rglob("*.png")} <= {
+            path.read_bytes() for path in folder.rglob("*.png")
+        }
+        assert len(list(folder.glob("page-*"))) == 3
+        if not killed:
+            break
+    assert count > 10
+    with refused("pages 1-4 are"):
+        load(folder, lines, cast=add_character((), "Pip", "a robot", "robot"))
 
 
 @pytest.mark.parametrize(

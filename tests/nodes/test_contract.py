@@ -10,6 +10,7 @@ from samecast.dev.paths import ROOT
 from samecast.nodes import NODES
 
 KSAMPLER = "model seed steps cfg sampler_name scheduler positive negative latent_image denoise"
+INTO_A_FOLDER = "model positive negative vae book seed steps cfg sampler_name scheduler"
 # A saved workflow stores widget values and links by position. Only add to the end of a line, and only optional inputs.
 SAVED = {
     "SamecastCharacter": "name description subject ; cast reference reference_mask aliases pronouns outfit hooks take "
@@ -28,9 +29,13 @@ SAVED = {
     "SamecastAdaptiveCFGSampler": f"{KSAMPLER} cutoff_percent ; -> LATENT MASK STRING LATENT",
     "SamecastPickPages": "positive latent pages variation ; -> CONDITIONING LATENT",
     "SamecastStorySheet": "images ; positive masks columns font heading numbers -> IMAGE",
-    "SamecastPrintBook": "images positive title ; masks layout size captions panels reading author font ->",
-    "SamecastSavePages": "images positive book ; ->",
-    "SamecastLoadPages": "positive book ; vae -> IMAGE CONDITIONING",
+    "SamecastPrintBook": "positive title ; images masks layout size captions panels reading author font book ->",
+    "SamecastSavePages": "images positive book ; -> STRING",
+    "SamecastLoadPages": "positive book ; vae -> IMAGE CONDITIONING MASK",
+    "SamecastDrawBook": f"{INTO_A_FOLDER} ; pages sampler sigmas -> STRING STRING",
+    "SamecastRetouchPages": f"{INTO_A_FOLDER} denoise ; pages sampler sigmas mask prompt scale upscale_model "
+    "-> STRING STRING",
+    "SamecastLoadCast": "book vae ; cast -> SAMECAST_CAST",
     "SamecastPagePrompts": "images positive ; -> IMAGE CONDITIONING",
 }
 LAYERS = ["nodes", "host", "core", "kernels"]
