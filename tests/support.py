@@ -5,6 +5,7 @@ import importlib
 import itertools
 import os
 import re
+import time
 
 import comfy.patcher_extension
 import nodes
@@ -197,3 +198,10 @@ def killed_after(count):
         for name in ("replace", "rename", "fsync", "unlink"):
             patches.setattr(os, name, dying(getattr(os, name)))
         yield killed
+
+
+def until(happened):
+    deadline = time.monotonic() + 120
+    while not happened():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

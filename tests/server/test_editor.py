@@ -32,11 +32,14 @@ from samecast.dev.workflow import MUTED, Workflow
 pytestmark = pytest.mark.skipif(not chromium() and not os.environ.get("CI"), reason="Chromium is not installed")
 expect.set_options(timeout=60_000)
 SAMPLER, STORY = "SamecastAdaptiveCFGSampler", "SamecastStoryPrompts"
+DRAW_BOOK = "SamecastDrawBook"
 OUTLINE, REPORT = ".samecast-outline:visible", ".samecast-report:visible:has(button)"
 ANSWER = ".samecast-pinned:visible"
 UNFINISHED = "This report is from an earlier run: the last run did not finish."
 BYPASSED = 4
 CAT, ROBOT = "a small cat with a long scarf", "a round tin robot"
+# These draw with Adaptive CFG Sampler, and not with Draw Book.
+WITH_A_SAMPLER = Path(__file__).parent / "released" / "0.2.0" / "workflows"
 TEMPLATES = sorted([*WORKFLOWS.glob("*.json"), *Path(__file__).parent.glob("released/*/workflows/*.json")])
 
 
@@ -108,15 +111,16 @@ def into_subgraph(page, *kinds):
     page.evaluate(script, kinds)
 
 
-def quick(client, name="story", **story):
-    workflow = on_miniature(client, name)
+def quick(client, name="story", folder=WITH_A_SAMPLER, **story):
+    workflow = on_miniature(client, name, folder)
+    workflow.set("SamecastSharedAttention", anchors=1)
     workflow.set("SamecastStoryPrompts", width=64, height=64, style="", **story)
-    workflow.set(SAMPLER, steps=2)
+    workflow.sample_with(steps=2)
     return workflow
 
 
-def run(page):
-    look_at(page, SAMPLER)
+def run(page, kind=SAMPLER):
+    look_at(page, kind)
     page.evaluate("window.app.queuePrompt(0)")
 
 
@@ -160,7 +164,7 @@ def test_the_outline_follows_the_typing_and_shows_text_as_text(client, page):
 
 
 def test_queueing_shows_the_report_and_pins_and_a_png_restores_it(client, page, tmp_path):
-    workflow = on_miniature(client, "story")
+    workflow = on_miniature(client, "both_papers")
     workflow.set("SamecastAdaptiveCFGSampler", steps=10)
     load(page, workflow.document)
     run(page)
@@ -194,12 +198,37 @@ def test_the_report_offers_to_keep_the_fit_and_the_next_run_uses_it(client, page
     workflow = on_miniature(client, "fast")
     workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the snow")
     workflow.set("SamecastFittedSteps", evaluations=FEWEST)
+    workflow.set(DRAW_BOOK, book="kept fit")
     load(page, workflow.document)
-    run(page)
+    run(page, DRAW_BOOK)
     page.get_by_role("button", name="Keep the fit in the workflow").click(timeout=120_000)
     expect(page.locator(ANSWER)).to_contain_text("The fit is now in Fitted Steps.")
-    page.evaluate("window.app.queuePrompt(0)")
+    set_widget(page, STORY, "pages", "Pip in the snow\nPip in the sea")
+    run(page, DRAW_BOOK)
     expect(page.locator(REPORT)).to_contain_text("It used the fit in the workflow.")
+    expect(page.locator(REPORT)).to_contain_text("Drew page 2, for")
+
+
+def test_draw_book_shows_pages_as_they_come_keeps_its_seed_and_lends_its_cast(client, page):
+    workflow = quick(client, "story", WORKFLOWS, pages="Pip runs\nPip sits\nPip naps")
+    workflow.set("SamecastSharedAttention", pages_at_once=1)
+    workflow.set(DRAW_BOOK, book="as they come")
+    load(page, workflow.document)
+    page.evaluate(
+        "shown = []; app.api.addEventListener('executed', ({detail}) => shown.push(detail.output.images.length))"
+    )
+    run(page, DRAW_BOOK)
+    expect(page.locator(REPORT)).to_contain_text("Drew pages 1-3")
+    assert page.evaluate("shown") == [1, 2, 3, 3]
+    page.get_by_role("button", name="Pin seeds").click()
+    expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
+    run(page, DRAW_BOOK)
+    expect(page.locator(REPORT)).to_contain_text("Nothing was drawn")
+
+    sequel = quick(client, "second_book", WORKFLOWS, pages="Pip returns [keep]")
+    load(page, sequel.document)
+    set_widget(page, "SamecastLoadCast", "book", "as they come")
+    expect(page.locator(f"{OUTLINE} .samecast-page")).to_have_text(f"1Pipkept{CAT} returns")
 
 
 @pytest.mark.usefixtures("renderer")
@@ -392,8 +421,9 @@ def test_a_take_is_kept_only_if_the_book_would_draw_it_the_same(client, page):
 
 
 def test_print_book_links_to_its_file(client, page):
-    workflow = quick(client, "comic")
+    workflow = quick(client, "comic", WORKFLOWS)
     workflow.set("SamecastPrintBook", title="<b>Zoë & Bo...")
+    workflow.set(DRAW_BOOK, book="linked")
     load(page, workflow.document)
     page.evaluate("window.app.queuePrompt(0)")
     look_at(page, "SamecastPrintBook")

@@ -26,8 +26,8 @@ def unzip(custom_nodes):
 def test_the_story_workflow_runs_after_installing(install):
     with running_server(install=install) as client:
         workflow = on_miniature(client, "story")
-        workflow.set("SamecastAdaptiveCFGSampler", steps=2)
-        assert len(client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])]["images"]) == 5
+        workflow.sample_with(steps=2)
+        assert len(client.run(workflow.prompt())[workflow.saver]["images"]) == 5
         (script,) = (path for path in client.get("/extensions") if path.endswith("/samecast.js"))
         assert client.request("GET", script.replace("samecast.js", "docs/SamecastCharacter.md")).ok
 
@@ -50,11 +50,11 @@ def test_the_archive_holds_the_pack_alone(tmp_path):
 
 def test_the_nodes_load_without_our_requirements():
     script = (
-        "import runpy, sys; sys.modules.update(optuna=None, typst=None, skimage=None, matplotlib=None);"
+        "import runpy, sys; sys.modules.update(optuna=None, typst=None, pypdf=None, skimage=None, matplotlib=None);"
         f"runpy.run_path({str(ROOT / 'dev' / 'launch.py')!r})['load']();"
         "from samecast.nodes import NODES; print(len([node.INPUT_TYPES() for node in NODES]))"
     )
     assert (
         subprocess.run([sys.executable, "-c", script], cwd=HOST, capture_output=True, text=True).stdout.split()[-1]
-        == "18"
+        == "21"
     )

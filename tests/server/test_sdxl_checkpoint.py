@@ -43,13 +43,13 @@ def test_the_shipped_workflow_with_a_lora(client, latents_of):
         workflow = Workflow.read(WORKFLOWS / "story.json", client.definitions)
         workflow.set("CheckpointLoaderSimple", ckpt_name="thin.safetensors")
         workflow.set("SamecastStoryPrompts", width=64, height=64, pages="Pip in the forest [anchor]\nPip in the snow")
-        workflow.set("SamecastAdaptiveCFGSampler", steps=3, cutoff_percent=1.0)
+        workflow.sample_with(steps=3)
         workflow.set("SamecastSharedAttention", strength=strength, likeness_guidance=1.0)
         (sharing,) = workflow.nodes("SamecastSharedAttention")
         workflow.insert_before(
             sharing, "model", "LoraLoaderModelOnly", lora_name="lora.safetensors", strength_model=lora
         )
-        return latents_of(client.pictures(client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])]))
+        return latents_of(client.pictures(client.run(workflow.prompt())[workflow.saver]))
 
     shared, unshared = pages(1.0, 1.0), pages(1.0, 0.0)
     torch.testing.assert_close(shared[0, :3], unshared[0, :3], atol=0.005, rtol=0)

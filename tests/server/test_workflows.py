@@ -16,7 +16,7 @@ from samecast.miniature import measures, pictures
 
 
 def pages_of(client, workflow):
-    return client.pictures(client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])])
+    return client.pictures(client.run(workflow.prompt())[workflow.saver])
 
 
 def test_the_files_are_what_the_recipes_give(client):
@@ -31,12 +31,18 @@ def test_the_files_are_what_the_recipes_give(client):
         )
 
 
-# The first two have the tests of a saved book, and the demo runs the last.
-@pytest.mark.parametrize("name", [recipe for recipe in RECIPES if recipe not in ("book", "detail_pages", "story")])
+def test_the_templates_are_few_and_small_and_have_nothing_muted(client):
+    nodes = {name: build(name, client.definitions)["nodes"] for name in RECIPES}
+    assert len(nodes) <= 10
+    assert len(nodes["book"]) <= 14
+    assert {node["mode"] for template in nodes.values() for node in template} == {0}
+
+
+# The first has the tests of a saved book, and the demo runs the last. second_book loads the cast of comic, before it.
+@pytest.mark.parametrize("name", [recipe for recipe in RECIPES if recipe not in ("book", "story")])
 def test_every_workflow_draws_its_characters(client, latents_of, name):
     workflow = on_miniature(client, name)
-    workflow.set("SamecastAdaptiveCFGSampler", steps=12)
-    workflow.set("SamecastFreqTSSearch", steps=12, trials=2)
+    workflow.sample_with(steps=12)
     assert all(measures.present(latents_of([page])) for page in pages_of(client, workflow))
 
 

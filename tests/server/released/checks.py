@@ -21,6 +21,7 @@ def assert_inputs_keep_their_values(client, stored, name):
 def assert_template_draws(client, latents_of, stored, name):
     workflow = on_miniature(client, name, stored / "workflows")
     workflow.set("SamecastAdaptiveCFGSampler", steps=10)
+    workflow.set("SamecastSavePages", book=f"{stored.name} {name}")
     # The miniature's transformers are less of its compute than SDXL's, so there is less to save.
     workflow.set("SamecastFreqTSSearch", steps=12, trials=1, budget=0.9)
     saved = client.run(workflow.prompt())[str(workflow.titled("Save pages")["id"])]

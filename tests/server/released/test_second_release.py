@@ -49,9 +49,10 @@ def test_every_template_gives_each_input_its_old_value(client):
         assert_inputs_keep_their_values(client, STORED, path.stem)
 
 
-def test_the_book_template_draws(client, latents_of):
-    """The others are wired as 0.1.0's or today's are, and those are drawn."""
-    assert_template_draws(client, latents_of, STORED, "book")
+@pytest.mark.parametrize("name", ["comic", "outfits_and_places"])
+def test_a_retired_template_draws(client, latents_of, name):
+    """The others are wired as 0.1.0's are, which are drawn, or are in the tests of a saved book."""
+    assert_template_draws(client, latents_of, STORED, name)
 
 
 @pytest.mark.parametrize(("sample", "said"), [("unshared", "seed"), ("fitted", "used the fit in the workflow")])

@@ -1,29 +1,29 @@
-"""From a draft to a finished folder, on a real server, and `run.py book` on two."""
+"""The graphs of 0.2.0, which revise a book through Save Pages and Load Pages, and `run.py book` on them."""
 
 import io
 import json
-import threading
-import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from samecast.core.errors import SamecastError
-from samecast.core.saved.book import load_pages
 from samecast.dev.book import draw_book
 from samecast.dev.client import Client, Lost, RunError
 from samecast.dev.exported import Exported
+from samecast.dev.parts import SOLO
 from samecast.dev.publish_workflows import on_miniature
-from samecast.dev.server import running_server
 from samecast.dev.workflow import Workflow
 from samecast.miniature import measures
+from samecast.tests.support import until
 
+TEMPLATES = Path(__file__).with_name("0.2.0") / "workflows"
 SAMPLER = "SamecastAdaptiveCFGSampler"
 
 
 def book_called(client, name, template="book"):
-    workflow = on_miniature(client, template)
+    workflow = on_miniature(client, template, TEMPLATES)
     workflow.set(workflow.titled("The book's folder"), value=name)
     workflow.set(SAMPLER, steps=10)
     return workflow
@@ -73,11 +73,16 @@ def test_a_book_is_drafted_repainted_twice_upscaled_printed_and_detailed(client,
 
     workflow.set(workflow.titled("Pages to upscale"), pages="2, 4")
     run(client, workflow, "Save the upscale")
-    assert "already done" in run(client, workflow, "Save the upscale")[1]
+    workflow.set("SamecastStoryPrompts", pages=SOLO.replace("woke early", "woke late"))
+    outputs = client.run(workflow.prompt()).values()
+    assert [shown["samecast_report"] for shown in outputs] == [["This very retouch of pages 2 and 4 is already done."]]
     assert [len(image) > 256 for image in pixels(folder)] == [False, True, False, True, False]
-    assert len(list(folder.glob("earlier/page-004-*"))) == 3
+    assert len(list(folder.glob("versions/page-004-*"))) == 4
 
-    assert "300 dpi on paper.\n" in run(client, workflow, "Print the book")[1]
+    assert (
+        "On pages 1, 3 and 5 the picture is 256x256 pixels, which is 29 dpi"
+        in run(client, workflow, "Print the book")[1]
+    )
 
     detail = book_called(client, "pip/Draft 1", "detail_pages")
     detail.set("KSampler", steps=4)
@@ -100,57 +105,14 @@ def test_takes_stand_side_by_side_and_a_missing_page_or_a_bad_name_is_refused(cl
     workflow.set("SamecastStoryPrompts", pages="Pip naps")
     with pytest.raises(RunError, match="page 1 is outdated"):
         run(client, workflow, "Save the upscale")
-    typed = on_miniature(client, "story")
+    typed = on_miniature(client, "story", TEMPLATES)
     typed.set("SamecastSavePages", book="../x")
     with pytest.raises(RunError, match="cannot be a folder"):
         client.queue(typed.prompt())
 
 
-def many_pages(client, colour):
-    """Saves them without sampling."""
-    prompt = on_miniature(client, "story").prompt()
-    keys = {node["class_type"]: key for key, node in prompt.items()}
-    prompt[keys["SamecastStoryPrompts"]]["inputs"]["pages"] = "\n".join(f"Pip {number}" for number in range(40))
-    sizes = {"width": 700, "height": 700, "batch_size": 40, "color": colour}
-    prompt[keys["VAEDecode"]] = {"class_type": "EmptyImage", "inputs": sizes}
-    return {key: node for key, node in prompt.items() if node["class_type"] not in ("SaveImage", "PreviewImage")}
-
-
-def until(happened):
-    deadline = time.monotonic() + 120
-    while not happened():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def test_a_server_that_is_killed_during_a_save_loses_no_page_of_its_book_or_of_its_share(client, tmp_path):
-    workflow = on_miniature(client, "two_characters")
-    workflow.set(SAMPLER, steps=10, sampler_name="euler_ancestral")
-    (tmp_path / "api.json").write_text(json.dumps({"prompt": workflow.prompt(), "client_id": "x"}))
-    exported = Exported.read(tmp_path / "api.json")
-    with running_server() as second:
-        # From a server that has none of it in its memory.
-        whole = second.pictures(second.run(workflow.prompt())[exported.saver])
-        second.run(many_pages(second, 10))
-        second.queue(many_pages(second, 200))
-        folder = second.output / "samecast" / "story"
-
-        def kill():
-            until(lambda: len(list(folder.glob("earlier/page-*"))) > 2 and second.get("/queue")["queue_pending"])
-            second.process.kill()
-
-        killer = threading.Thread(target=kill)
-        killer.start()
-        book = draw_book(exported, [second, client], tmp_path)
-        killer.join()
-        pages = load_pages(folder, Exported(many_pages(client, 0)).story, range(40))
-        assert {page.getpixel((0, 0))[2] for page in pages} == {10, 200}
-    # The host's Save Image rounds down.
-    assert np.abs(np.int16(pixels(book)) - np.int16([Image.open(io.BytesIO(png)) for png in whole])).max() <= 1
-
-
 def test_a_cleared_queue_is_noticed_and_a_stopped_book_goes_on(client, tmp_path, capsys):
-    workflow = on_miniature(client, "story")
+    workflow = on_miniature(client, "story", TEMPLATES)
     workflow.set("SamecastStoryPrompts", width=64, height=64, pages="\n".join(f"Pip {number}" for number in range(10)))
     workflow.set(SAMPLER, steps=5000)
     busy, waiting = client.queue(workflow.prompt()), client.queue(workflow.prompt())
@@ -171,21 +133,21 @@ def test_a_cleared_queue_is_noticed_and_a_stopped_book_goes_on(client, tmp_path,
     saver = prompt[str(workflow.titled("Save pages")["id"])]
     saver |= {"class_type": "SaveImage", "inputs": {"images": saver["inputs"]["images"], "filename_prefix": "page"}}
     with pytest.raises(SamecastError, match="No server is left to draw pages 9 and 10"):
-        draw_book(Exported(prompt), [GoesAway(client.url)], tmp_path)
+        draw_book(Exported(prompt, tmp_path), [GoesAway(client.url)], tmp_path)
     assert len(list(tmp_path.glob("book-1/page-*"))) == 8
     capsys.readouterr()
-    folder = draw_book(Exported(prompt), [client], tmp_path)
+    folder = draw_book(Exported(prompt, tmp_path), [client], tmp_path)
     assert capsys.readouterr().out == "Saved pages 9 and 10\n"
     assert sorted(path.name for path in folder.iterdir()) == [f"page-{number:03}.png" for number in range(1, 11)]
 
 
 def test_a_book_of_mixed_sizes_is_shared_out_and_each_page_gets_its_own_picture(client, tmp_path):
-    workflow = on_miniature(client, "story")
+    workflow = on_miniature(client, "story", TEMPLATES)
     pages = "Pip waves [size 128x64]\nPip runs\nPip climbs [size 64x128]\nPip naps"
     workflow.set("SamecastStoryPrompts", width=64, height=64, pages=pages)
     workflow.set("SamecastSavePages", book="mixed")
     workflow.set(SAMPLER, steps=2)
-    shared_out = pixels(draw_book(Exported(workflow.prompt()), [client], tmp_path))
+    shared_out = pixels(draw_book(Exported(workflow.prompt(), tmp_path), [client], tmp_path))
     client.run(workflow.prompt())
     assert [page.shape[:2] for page in shared_out] == [(64, 128), (64, 64), (128, 64), (64, 64)]
     for page, whole in zip(shared_out, pixels(client.output / "mixed"), strict=True):
