@@ -57,7 +57,7 @@ def _edits(lines: list[str], tag: str) -> Iterator[tuple[str, dict[str, str]]]:
     yield "One line", story()
     lines[20] = before
     yield "An undo", story()
-    lines[len(tag)] += " [take 2]"
+    lines[2 * len(tag)] += " [take 2]"
     yield "A take", story()
     yield "One of two descriptions", story(description=f"a {tag} ghost")
 

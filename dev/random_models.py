@@ -75,6 +75,8 @@ _SHALLOW = MINIATURE_UNET | {
     "transformer_depth": [],
     "transformer_depth_output": [1, 1],
 }
+# Its attention is so coarse that a page of full size is quick.
+_COARSE = _SHALLOW | {"channel_mult": [1] * 4, "num_res_blocks": [0] * 4, "transformer_depth_output": [0, 0, 0, 1]}
 FAMILIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "SDXL": (comfy.supported_models.SDXL, SDXL),
     "thin SDXL": (comfy.supported_models.SDXL, THIN_SDXL),
@@ -83,6 +85,7 @@ FAMILIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "SD 2.1": (comfy.supported_models.SD20, _SD | {"use_linear_in_transformer": True}),
     "refiner": (comfy.supported_models.SDXLRefiner, _REFINER),
     "shallow": (comfy.supported_models.SDXL, _SHALLOW),
+    "coarse": (comfy.supported_models.SDXL, _COARSE),
     "inpainting": (comfy.supported_models.SDXL, MINIATURE_UNET | {"in_channels": 9}),
     **TRANSFORMERS,
     "no attention": (

@@ -42,7 +42,7 @@ class StoryPrompts(io.ComfyNode):
                     default="Pip wakes up in the forest\nPip runs through the snow",
                     tooltip="One page a line, naming who is on it. Tags: [with Pip], [no Pip], [Pip left], "
                     "[Pip wears a raincoat], [Pip close], [size 1216x832], [negative Any text], [caption Any text], "
-                    "[take 2], [seed 123], [anchor], [nobody].",
+                    "[take 2], [keep], [seed 123], [anchor], [nobody].",
                 ),
                 io.Int.Input("width", default=1024, min=low, max=high, step=8, tooltip="A page's width in pixels."),
                 io.Int.Input("height", default=1024, min=low, max=high, step=8, tooltip="A page's height in pixels."),

@@ -167,7 +167,7 @@ def test_hints_belong_to_their_pages_and_pages_that_were_guided_apart_stay(folde
     control, hints = random_controlnet(), 200 * torch.rand(4, 64, 64, 3, generator=torch.Generator().manual_seed(0))
 
     def guided(hints, **inputs):
-        positive = stock("ControlNetApply", conditioning=told(LINES)[0], control_net=control, image=hints, strength=1.0)
+        positive = stock("ControlNetApply", conditioning=told(LINES)[0], control_net=control, image=hints, strength=5.0)
         return draw(positive=positive, **inputs)
 
     draw()

@@ -116,7 +116,7 @@ def test_a_cleared_queue_is_noticed_and_a_stopped_book_goes_on(client, tmp_path,
     workflow.set("SamecastStoryPrompts", width=64, height=64, pages="\n".join(f"Pip {number}" for number in range(10)))
     workflow.set(SAMPLER, steps=5000)
     busy, waiting = client.queue(workflow.prompt()), client.queue(workflow.prompt())
-    until(lambda: client.get("/queue")["queue_running"])
+    until(lambda: busy in (job[1] for job in client.get("/queue")["queue_running"]))
     client.request("POST", "/queue", json={"clear": True})
     with pytest.raises(Lost, match="out of the queue"):
         client.wait(waiting)
