@@ -23,7 +23,7 @@ from ..host.saved.drawing import draw_book
 from ..host.saved.retouching import NODE as RETOUCH
 from ..host.saved.retouching import Retouch, retouch_pages
 from ..host.saved.tools import Part, Tools
-from .folders import GRAPH, WritingNode, book_input, book_output, graph_of, opened, pages_shown, texts_for
+from .folders import GRAPH, WritingNode, book_input, book_output, file_of, graph_of, opened, pages_shown, texts_for
 from .inputs import CATEGORY, as_mask_batch, sampling_inputs, shown_together, story_in
 from .parts import Inputs, stories
 
@@ -126,12 +126,17 @@ class DrawBook(WritingNode):
             Pin(page.text, page.repeat, str(entry.key.seed)) for page, entry in zip(pages, contents.pages, strict=False)
         ]
         takes = [Take(pages[index].text, pages[index].repeat, take) for part in parts for index in part.book.shown]
-        buttons: dict[str, list[Any]] = {
+        panel: dict[str, list[Any]] = {
             "pins": list(map(asdict, pins)),
             "takes": list(map(asdict, takes)) * bool(take),
             "fit": fits,
         }
-        return _shown(contents, parts, report) | {f"samecast_{name}": values for name, values in buttons.items()}
+        panel["looks"] = [
+            {"name": str(look), "file": file_of(folder, version)}
+            for look, entries in contents.looks.items()
+            for version in filter(None, map(contents.source, entries))
+        ]
+        return _shown(contents, parts, report) | {f"samecast_{name}": values for name, values in panel.items()}
 
 
 class RetouchPages(WritingNode):

@@ -69,12 +69,15 @@ def texts_for(node: Any, folder: Folder) -> dict[str, str]:
     return {"samecast_workflow": path.relative_to(folder.path).as_posix()}
 
 
+def file_of(folder: Folder, version: Version) -> dict[str, str]:
+    """How the editor asks for a version's picture."""
+    path = folder.versions.path(version).relative_to(output_folder())
+    return {"filename": path.name, "subfolder": path.parent.as_posix(), "type": "output"}
+
+
 def pages_shown(folder: Folder, versions: Mapping[int, Version]) -> dict[str, list[Any]]:
     """What the editor shows for these pages, by their indices."""
-    paths = [folder.versions.path(versions[index]).relative_to(output_folder()) for index in sorted(versions)]
-    return {
-        "images": [{"filename": path.name, "subfolder": path.parent.as_posix(), "type": "output"} for path in paths]
-    }
+    return {"images": [file_of(folder, versions[index]) for index in sorted(versions)]}
 
 
 class BookNode(io.ComfyNode):

@@ -26,9 +26,21 @@ function offersOf(sampler, output, pinned) {
   ].filter(Boolean);
 }
 
+const urlOf = (file) => api.apiURL(`/view?${new URLSearchParams(file)}`);
+
 function linkTo(file) {
-  const href = api.apiURL(`/view?${new URLSearchParams(file)}`);
-  return Object.assign(element("a", "samecast-anchor", `Download ${file.filename}`), { href, download: file.filename });
+  return Object.assign(element("a", "samecast-anchor", `Download ${file.filename}`), { href: urlOf(file), download: file.filename });
+}
+
+/** Gives a row of the pictures that set the looks. Each opens at its full size. */
+function rowOf(looks = []) {
+  const row = element("div", "samecast-looks");
+  for (const { name, file } of looks) {
+    const link = Object.assign(element("a", "samecast-anchor"), { href: urlOf(file), target: "_blank" });
+    link.append(Object.assign(element("img"), { src: link.href, alt: "" }), name);
+    row.append(link);
+  }
+  return row;
 }
 
 export function addReport(node, height) {
@@ -52,6 +64,6 @@ export function addReport(node, height) {
       ? element("div", "samecast-text", output.samecast_report.join("\n"))
       : element("div", "samecast-note", "The result appears here after a run.");
     const notices = notice ? [element("div", "samecast-doubt", notice)] : [];
-    panel.replaceChildren(...notices, ...buttons, ...(output?.samecast_file ?? []).map(linkTo), result, text);
+    panel.replaceChildren(...notices, ...buttons, ...(output?.samecast_file ?? []).map(linkTo), result, rowOf(output?.samecast_looks), text);
   });
 }

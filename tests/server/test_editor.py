@@ -220,6 +220,8 @@ def test_draw_book_shows_pages_as_they_come_keeps_its_seed_and_lends_its_cast(cl
     run(page, DRAW_BOOK)
     expect(page.locator(REPORT)).to_contain_text("Drew pages 1-3")
     assert page.evaluate("shown") == [1, 2, 3, 3]
+    expect(page.locator(f"{REPORT} .samecast-looks")).to_have_text("Pip")
+    expect(page.locator(f"{REPORT} img")).to_have_js_property("naturalWidth", 64)
     page.get_by_role("button", name="Pin seeds").click()
     expect(page.locator(ANSWER)).to_have_text("Pages pinned: 3.")
     run(page, DRAW_BOOK)
