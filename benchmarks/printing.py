@@ -1,4 +1,4 @@
-"""Time and memory of a whole book, and of Print Book and Story Sheet on images. Each case runs in a process of its own."""
+"""Time and memory of a whole book, and of Print Book and Story Sheet on images. Each has a process of its own."""
 
 from __future__ import annotations
 

@@ -51,11 +51,10 @@ class Mirror:
         with folder.locked:
             folder.read()
             versions, lines = folder.versions, {line.number: line for line in folder.record.lines} | self.kept
-            folder.record.lines = [lines[number] for number in sorted(lines) if 0 < number <= self._count]
+            shown = [lines[number] for number in sorted(lines) if 0 < number <= self._count]
+            folder.record.lines = [*shown, *(line for line in folder.record.lines if not line.number)]
             folder.save()
-            folder.show(
-                {line.number: versions.newest(*versions.under(line.key)) for line in folder.record.lines}, False
-            )
+            folder.show({line.number: versions.newest(*versions.under(line.key)) for line in shown}, False)
 
     def _bring(self, client: Client, book: str, wanted: str) -> None:
         versions, missing = self._folder.versions, list[Version]()

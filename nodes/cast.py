@@ -13,7 +13,7 @@ from ..core import limits
 from ..core.errors import SamecastError
 from ..core.story.cast import Cast, add_character, add_place
 from ..host.hooks import hooks_in
-from ..host.saved.cast import load_cast
+from ..host.saved.cast import load_cast, look_of
 from .folders import GRAPH, BookNode, book_input, graph_of, opened
 from .inputs import CATEGORY, as_mask_batch
 
@@ -164,7 +164,7 @@ class LoadCast(BookNode):
     def fingerprint_inputs(cls, book: str | None = None, **_: Any) -> Any:
         """It runs again only if the book's cast has changed."""
         with contextlib.suppress(SamecastError), opened(book or "", "Load Cast", create=False) as folder:
-            return repr(folder.record.cast)
+            return repr([(member, look_of(folder, member)) for member in folder.record.cast])
         return super().fingerprint_inputs()
 
     @classmethod

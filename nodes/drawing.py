@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -29,6 +30,7 @@ from .parts import Inputs, stories
 
 _SAMPLING = ("seed", "steps", "cfg", "sampler_name", "scheduler", "sampler", "sigmas")
 _SCALES = (1.0, 8.0)
+_SHOWN_ON_THE_WAY = 64
 
 
 def _schema(
@@ -78,18 +80,18 @@ def _parts(given: list[Inputs], node: str) -> list[Part]:
 
 
 def _tools(node: Any, inputs: Inputs, folder: Folder) -> Tools:
-    graph, saved = graph_of(node), dict[int, Version]()
+    graph, saved = graph_of(node), deque[tuple[int, Version]](maxlen=_SHOWN_ON_THE_WAY)
 
     def show(index: int, version: Version) -> None:
         """The host sends a node's pictures only once it has finished."""
-        saved[index] = version
+        saved.append((index, version))
         if (
             (server := getattr(PromptServer, "instance", None))
             and graph.prompt
             and (running := get_executing_context())
         ):
             message = {"node": graph.node, "display_node": graph.prompt.get_display_node_id(graph.node)}
-            message |= {"output": pages_shown(folder, saved), "prompt_id": running.prompt_id}
+            message |= {"output": pages_shown(folder, dict(saved)), "prompt_id": running.prompt_id}
             server.send_sync("executed", message, server.client_id)
 
     sampling = {name: inputs[name] for name in _SAMPLING if name in inputs}
@@ -176,15 +178,13 @@ class RetouchPages(WritingNode):
         denoise, scale, prompt = inputs["denoise"], inputs.get("scale", 1), plain(inputs.get("prompt", ""))
         check_range(RETOUCH, "denoise", denoise, 0, 1)
         check_range(RETOUCH, "scale", scale, *_SCALES)
-        parts, masks = _parts(given, RETOUCH), as_mask_batch(inputs.get("mask"))
-        if masks is not None and len(masks) != (count := sum(len(part.book.shown) for part in parts)):
-            raise SamecastError(
-                f"{RETOUCH}: {count} pages came with {len(masks)} mask{'s' * (len(masks) > 1)}, so type just the page "
-                "that you painted, or give a mask for each."
-            )
         if not denoise and scale == 1:
             raise SamecastError(f"{RETOUCH}: denoise 0 at scale 1 changes nothing, so raise one of them.")
-        retouch = Retouch(denoise, masks, prompt, scale, inputs.get("upscale_model"), pages)
+        retouch = Retouch(denoise, as_mask_batch(inputs.get("mask")), prompt, scale, inputs.get("upscale_model"), pages)
         with opened(inputs["book"], RETOUCH, create=False) as folder:
+            count = story_in(inputs["positive"], RETOUCH).story.count
+            if pages.isdecimal() and int(pages) > count and retouch.painting(0) in folder.record.masks:
+                return {"images": [], "samecast_report": [f"Nothing was drawn, because there is no page {pages} now."]}
+            parts = _parts(given, RETOUCH)
             contents, report = retouch_pages(folder, parts, _tools(cls, inputs, folder), retouch)
         return _shown(contents, parts, report)

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from comfy_api.latest import io
-from comfy_execution.graph_utils import ExecutionBlocker
 from PIL import Image
 from torch import Tensor
 
@@ -19,18 +18,18 @@ from ..core.masks.regions import labels_to_mask
 from ..core.output.pictures import to_picture, to_tensor
 from ..core.saved.folder import Folder
 from ..core.saved.pictures import have_one_shape
-from ..core.saved.retouching import has_had
+from ..core.saved.retouching import has_had, painted_elsewhere
 from ..core.saved.saving import save_pages
 from ..core.saved.showing import contents_of, current
 from ..core.saved.versions import Version
 from ..core.story.ranges import page_list
 from ..core.story.story import Story
 from ..host.prompts import Conditioning, plain_prompt, show_pages
-from ..host.saved.origin import origin_of, savers_after
+from ..host.saved.origin import origin_of
 from ..host.saved.storing import Sources
 from .folders import GRAPH, BookNode, WritingNode, book_input, book_output, graph_of, opened, pages_shown, texts_for
 from .inputs import CATEGORY, shown_together, story_in
-from .parts import Gathered, gathered
+from .parts import Gathered, gathered, stories
 
 _SAVE, _LOAD = "Save Pages", "Load Pages"
 
@@ -44,7 +43,7 @@ class SavePages(WritingNode):
             category=CATEGORY,
             description="Keeps the book as a folder of PNG files, one a page, and never overwrites a picture.",
             inputs=[
-                io.Image.Input("images", tooltip="The decoded pages."),
+                io.Image.Input("images", lazy=True, tooltip="The decoded pages."),
                 io.Conditioning.Input("positive", tooltip="The story, or the picked pages, that they were drawn from."),
                 book_input(),
             ],
@@ -55,9 +54,35 @@ class SavePages(WritingNode):
         )
 
     @classmethod
+    def check_lazy_status(cls, **lists: list[Any]) -> list[str]:
+        """The nodes that retouch the pages need not run, if the book has their work already."""
+        return ["images"] * (lists["images"][0] is None and not all(map(cls._done, stories(lists))))
+
+    @classmethod
     def execute(cls, **lists: list[Any]) -> io.NodeOutput:
-        shown = shown_together(cls._save(pages, **pages.settings) for pages in gathered(lists, _SAVE))
+        if lists["images"][0] is None:
+            shown = shown_together(map(cls._done, stories(lists)))
+        else:
+            shown = shown_together(cls._save(pages, **pages.settings) for pages in gathered(lists, _SAVE))
         return io.NodeOutput(lists["book"][0], ui=shown)
+
+    @classmethod
+    def _done(cls, parts: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        """What to show if these pages have had this very retouch, and otherwise nothing."""
+        books, graph = [story_in(part["positive"], _SAVE) for part in parts], graph_of(cls)
+        indices = [index for book in books for index in book.shown]
+        if (origin := origin_of(graph, graph.node, len(indices))).settings:
+            return {}
+        with opened(parts[0]["book"], _SAVE) as folder:
+            contents = contents_of(folder, books[0])
+            versions = {index: version for index in indices if (version := contents.pages[index].version)}
+            if sum(has_had(folder.versions, version, origin.recipe) for version in versions.values()) < len(indices):
+                return {}
+            with folder.locked:
+                painted_elsewhere(contents, indices[0], origin.painting)
+                folder.save()
+            report = f"This very retouch of {page_list(index + 1 for index in indices)} is already done."
+            return pages_shown(folder, versions) | {"samecast_report": [report]}
 
     @classmethod
     def _save(cls, pages: Gathered, book: str) -> dict[str, list[Any]]:
@@ -92,21 +117,14 @@ class LoadPages(BookNode):
                 ),
                 io.Mask.Output(display_name="masks", tooltip="Where each page's characters are, for Print Book."),
             ],
-            hidden=GRAPH,
         )
 
     @classmethod
     def execute(cls, positive: Conditioning, book: str, vae: Any = None) -> io.NodeOutput:
-        wanted, graph = story_in(positive, _LOAD), graph_of(cls)
+        wanted = story_in(positive, _LOAD)
         with opened(book, _LOAD, create=False) as folder:
             contents = contents_of(folder, wanted)
             versions = current(contents, wanted.shown)
-            pages = page_list(index + 1 for index in versions)
-            recipes = [origin_of(graph, saver, len(versions)).recipe for saver in savers_after(graph, book)]
-            done = (has_had(folder.versions, version, recipe) for version in versions.values() for recipe in recipes)
-            if recipes and all(done):
-                report = f"This very retouch of {pages} is already done."
-                return io.NodeOutput(*[ExecutionBlocker(None)] * 3, ui={"samecast_report": [report]})
             images, masks = _stacked(folder, wanted.story, versions)
         if vae is not None:
             wanted = Sources(contents, vae, wanted.story, math.prod(wanted.size)).for_a_retouch(wanted)
@@ -118,9 +136,7 @@ class LoadPages(BookNode):
             "passes": deque(),
             "loaded": loaded,
         }
-        return io.NodeOutput(
-            images, show_pages(positive, **changes), masks, ui={"samecast_report": [f"Loaded {pages}."]}
-        )
+        return io.NodeOutput(images, show_pages(positive, **changes), masks)
 
 
 def _stacked(folder: Folder, story: Story, versions: Mapping[int, Version]) -> tuple[Tensor, Tensor]:

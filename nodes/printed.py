@@ -21,6 +21,7 @@ from ..core.output.pictures import to_picture
 from ..core.printing.files import stage
 from ..core.printing.pages import Printed
 from ..core.saved.folder import Folder
+from ..core.saved.keys import digest
 from ..core.saved.pictures import as_seen
 from ..core.saved.showing import contents_of, current
 from ..core.story.pages import Page
@@ -39,7 +40,7 @@ class Pictures(NamedTuple):
     pages: Sequence[Printed]
     # Saves a row's picture for the typesetter. One from a folder is enlarged by the given scale.
     stage: Callable[[int, float, Path], None]
-    # The folder's name and its pages' versions, if they come from one.
+    # If they come from a folder: a hash of which book and pages they are, and one of each picture.
     book: str = ""
     versions: Sequence[str] = ()
 
@@ -72,7 +73,7 @@ def _saved(folder: Folder, book: Book) -> Pictures:
     def stage_page(row: int, scale: float, path: Path) -> None:
         """A page is enlarged once, and waits among the host's temporary files for the next print."""
         size = math.ceil(versions[row].pixels[0] * scale), math.ceil(versions[row].pixels[1] * scale)
-        kept = Path(folder_paths.get_temp_directory(), "samecast", "{}-{}x{}.pdf".format(versions[row].id, *size))
+        kept = Path(folder_paths.get_temp_directory(), "samecast", "{}-{}x{}.pdf".format(versions[row].content, *size))
         if kept.exists():
             shutil.copyfile(kept, path)
             return
@@ -82,7 +83,8 @@ def _saved(folder: Folder, book: Book) -> Pictures:
         kept.parent.mkdir(exist_ok=True)
         Path(shutil.copyfile(path, path.with_suffix(".copy"))).replace(kept)
 
-    return Pictures(printed, stage_page, folder.path.as_posix(), [version.id for version in versions])
+    edition = digest(folder.path.as_posix(), book.shown if len(pages) < book.story.count else "whole")
+    return Pictures(printed, stage_page, edition, [version.content for version in versions])
 
 
 def _given(given: Gathered, graph: Graph, node: str) -> Pictures:

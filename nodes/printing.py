@@ -143,7 +143,7 @@ class PrintBook(io.ComfyNode):
                 else:
                     write_pdf(document, typesetter, staged, pages, path)
 
-            edition = pictures.book and digest(pictures.book, settings, [printed.page.number for printed in pages][:1])
+            edition = pictures.book and digest(pictures.book, settings)
             content = pictures.book and digest(pictures.versions, asdict(document))
             path = write_edition(output_folder() / _FOLDER, document.title, suffix, write, edition, content)
             shown = torch.cat([to_tensor(page.convert("RGB")) for page in previews(document, typesetter, staged)])

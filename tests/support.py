@@ -179,7 +179,7 @@ def refused(*phrases):
 
 @contextlib.contextmanager
 def killed_after(count):
-    """As if the process died after so many changes to files: none follows. It gives a list that is empty if it lived."""
+    """As if the process died after so many changes to files. It gives a list that is empty if it lived."""
 
     class Killed(BaseException):
         pass

@@ -9,7 +9,6 @@ const REPORT_HEIGHTS = {
   SamecastAdaptiveCFGSampler: 150,
   SamecastDrawBook: 150,
   SamecastRetouchPages: 60,
-  SamecastLoadPages: 40,
   SamecastFreqTSSearch: 70,
   SamecastSavePages: 60,
   SamecastPrintBook: 90,

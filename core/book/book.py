@@ -87,7 +87,7 @@ class Book:
     @cached_property
     def rows(self) -> dict[int, list[int]]:
         """Each prompt's rows in the conditioning. Shown pages come first, as the host pairs those with the latents."""
-        order = dict.fromkeys([*self.shown, *range(len(self.prompts))])
+        order = dict.fromkeys([*(self.picked or self.shown), *range(len(self.prompts))])
         rows, further = {index: [row] for row, index in enumerate(order)}, itertools.count(len(order))
         for index, prompt in enumerate(self.prompts):
             rows[index] += itertools.islice(further, (prompt.length - 1) // self.row_length)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -38,6 +39,8 @@ class Entry:
     before: Line | None = None
     # Whether it has its version only through `[keep]`.
     held: bool = False
+    # Whether its version was saved before these settings were known, and has only just been given this key.
+    adopted: bool = False
 
     @property
     def cause(self) -> str:
@@ -80,7 +83,9 @@ class Contents:
         self._before = earlier_lines(self.story, folder.record.lines)
         # A drawing is a page's own if it has that page's seed. Any other goes to the first page that can use it.
         self._taken: set[tuple[Key | None, int]] = {(None, self._seed(index)) for index in range(len(self.story.pages))}
-        self._first_format = [version for version in folder.versions.by_id.values() if version.line_id]
+        self._first_format = defaultdict[str, list[Version]](list)
+        for version in (version for version in folder.versions.by_id.values() if version.line_id):
+            self._first_format[version.line_id].append(version)
         # Under all_to_all each page reads all the others, wherever they stand.
         lines = [(words_of(page), page.tags.seed, page.tags.take) for page in self.story.pages]
         self._everything = digest(lines, [member.origin for member in self.story.cast]) * self.plan.all_to_all
@@ -110,16 +115,12 @@ class Contents:
         if is_its_line:
             entry.before = self._before.get(picture.index)
         kept = is_its_line and self.story.pages[picture.index].tags.keep and entry.before
-        if (
-            kept
-            and (last := versions.by_id.get(kept.version))
-            and (held := versions.newest(versions.lineage(last)[-1]))
-        ):
-            if not entry.version or versions.lineage(entry.version)[-1] is not versions.lineage(held)[-1]:
+        if kept and (last := versions.by_id.get(kept.version)) and (held := versions.newest(versions.drawing_of(last))):
+            if not entry.version or versions.drawing_of(entry.version) is not versions.drawing_of(held):
                 return Entry(picture, kept.key, held, kept, held=True)
         elif not entry.version and (found := self._from_before(picture, key, is_its_line)):
             versions.give_key(*found)
-            entry.key, entry.version = found[1], versions.newest(found[0])
+            entry.key, entry.version, entry.adopted = found[1], versions.newest(found[0]), True
         return entry
 
     def _find(self, key: Key) -> tuple[Key, Version | None]:
@@ -134,22 +135,26 @@ class Contents:
         )
         seed = key.seed if any(known.seed == key.seed for known, _ in stored) else next(spare, key.seed)
         self._taken.add((family, seed))
-        return (key := replace(key, seed=seed)), versions.newest(*versions.under(key))
+        drawings = versions.under(key := replace(key, seed=seed))
+        # What was drawn under a pin must outlast a rename too, once its line is unpinned.
+        if key.book_seed is not None and drawings and key not in drawings[-1].keys:
+            versions.give_key(drawings[-1], key)
+        return key, versions.newest(*drawings)
 
     def _from_before(self, picture: Picture, key: Key, is_its_line: bool) -> tuple[Version, Key] | None:
         """A picture that was saved before these settings were known, and the key that it is to have."""
         old = self._adopted and self._adopted.entries.get(slot_of(self.story, picture))
         if old and old.version and not old.held:
-            return self.folder.versions.lineage(old.version)[-1], key
+            return self.folder.versions.drawing_of(old.version), key
         if not is_its_line or not self._first_format or self.settings != self.folder.record.settings:
             return None
         record, page = self.folder.record, self.story.pages[picture.index]
         cast = digest(self.story.style, self._book.size, [(one.description, one.outfit) for one in self.story.cast])
         if record.first_cast not in ("", cast):
             return None
-        for version in self._first_format:
+        for version in self._first_format.get(line_id(page), ()):
             fits = page.tags.seed is None or not version.seeds or page.tags.seed in version.seeds
-            if fits and version.line_id == line_id(page) and all(key.sampler != had.sampler for had in version.keys):
+            if fits and all(key.sampler != had.sampler for had in version.keys):
                 record.first_cast = cast
                 return version, replace(key, seed=version.seeds[0]) if key.seed < 0 and version.seeds else key
         return None

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import filecmp
+import itertools
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from .versions import DATA, MASK, VERSIONS, Finish, Version, Versions, content_o
 
 PORTRAITS = "portraits"
 # The page's number, and the version that the file is a copy of. Other programs keep a name, but strip notes.
-_PAGE = re.compile(r"(page-(\d{3,4}))-([0-9a-f]{12})\.png")
+_PAGE = re.compile(r"page-\d{3,4}-[0-9a-f]{12}\.png")
 
 
 class Folder:
@@ -39,10 +39,12 @@ class Folder:
     def read(self) -> None:
         """Reads what other servers and other programs have done."""
         self.record, self.versions = read_record(self.path, self.node), Versions(self.path)
+        # The versions that edits have just become.
+        self.edits: list[Version] = []
         for directory in ("", PORTRAITS, VERSIONS, DATA):
             clear_unfinished(self.path / directory)
         first_format.take_in(self.path, self.versions, self.record)
-        for path, _ in self._pages():
+        for path in self._pages():
             self._take_in_page(path)
         for name, shown in self.record.portraits.items():
             if (version := self.versions.by_id.get(shown)) and (path := self._portrait(name)).exists():
@@ -70,7 +72,8 @@ class Folder:
     def show(self, pages: Mapping[int, Version | None], others: bool = True) -> None:
         """Makes the top level hold these versions, by page number. Without `others` it holds no more."""
         wanted = {self.page_path(number, version): version for number, version in pages.items() if version}
-        stale = [path for path, number in self._pages() if path not in wanted and (number in pages or not others)]
+        starts = [f"page-{number:03}-" for number in pages] if others else ["page-"]
+        stale = [path for start in starts for path in self._pages(start) if path not in wanted]
         # One may have been edited since the folder was read.
         spare = {found[1].id: found[0] for path in stale if (found := self._take_in_page(path))}
         for path, version in wanted.items():
@@ -89,12 +92,14 @@ class Folder:
             named[safe_name(look) + f" {len(named) + 1}" * taken] = version
         for name in {*self.record.portraits, *named}:
             path, wanted = self._portrait(name), named.get(name)
-            if path.exists() and not (wanted and filecmp.cmp(path, self.versions.path(wanted))):
+            if path.exists() and not (wanted and self._is_a_copy(path, wanted)):
                 self._set_aside(path)
+        # No file differs from the record at any moment, unless it has been edited.
+        self.record.portraits = {name: version.id for name, version in named.items()}
+        self.save()
         for name, version in named.items():
             if not self._portrait(name).exists():
                 self._copy(version, self._portrait(name))
-        self.record.portraits = {name: version.id for name, version in named.items()}
 
     def page_path(self, number: int, version: Version) -> Path:
         return self.path / f"page-{number:03}-{version.id}.png"
@@ -102,9 +107,8 @@ class Folder:
     def _portrait(self, name: str) -> Path:
         return self.path / PORTRAITS / f"{safe_name(name)}.png"
 
-    def _pages(self) -> Iterator[tuple[Path, int]]:
-        names = ((path, _PAGE.fullmatch(path.name)) for path in sorted(self.path.glob("page-*.png")))
-        return ((path, int(name[2])) for path, name in names if name)
+    def _pages(self, start: str = "page-") -> list[Path]:
+        return sorted(path for path in self.path.glob(f"{start}*") if _PAGE.fullmatch(path.name))
 
     def _copy(self, version: Version, path: Path) -> None:
         """It keeps the file's time, so that an unedited copy is known without being read."""
@@ -114,39 +118,52 @@ class Folder:
     def _take_in_page(self, path: Path) -> tuple[Path, Version] | None:
         """Makes sure that a page's file is a copy of a version, and gives both. An edit becomes a version."""
         label, _, shown = path.stem.rpartition("-")
-        version = self.versions.by_id.get(shown)
-        stored = self.versions.path(version) if version else None
-        if version and stored and stored.exists() and filecmp.cmp(path, stored):
+        version = self.versions.get(shown)
+        if version and self._is_a_copy(path, version):
             return path, version
         if not (picture := read_picture(path)):
             self._set_aside(path)
             return None
+        png = path.read_bytes()
         if not version:
             # `versions` has been cleared, so this is the only copy.
             keys = [line.key for line in self.record.lines if line.version == shown][:1]
-            version = self.versions.add(Version(label, picture.size, keys, id=shown), path.read_bytes())
-        elif content_of(png := path.read_bytes()) == version.content:
-            write_whole(self.versions.path(version), png)
+            version = self.versions.add(Version(label, picture.size, keys, id=shown), png)
+        elif content_of(png) != version.content:
+            version = self._edit(version, label, picture.size, png)
         else:
-            version = self.versions.add(Version(label, picture.size, parent=shown, finish=Finish.RETOUCHED), png)
+            # It is the stored file that was edited, damaged or deleted.
+            if edited := read_picture(stored := self.versions.path(version)):
+                self._edit(version, label, edited.size, stored.read_bytes())
+            write_whole(stored, png)
         shutil.copystat(path, self.versions.path(version))
         return path.replace(path.with_name(f"{label}-{version.id}.png")), version
 
-    def _take_in_portrait(self, path: Path, shown: Version) -> Version:
-        with contextlib.suppress(FileNotFoundError):
-            if filecmp.cmp(path, self.versions.path(shown)):
-                return shown
-        # A stop may have come between copying another version here and noting that.
-        if self._is_stored(png := path.read_bytes()) or not (picture := read_picture(path)):
-            return shown
-        return self.versions.add(Version("portrait", picture.size, parent=shown.id, finish=Finish.RETOUCHED), png)
+    def _edit(self, shown: Version, label: str, pixels: tuple[int, int], png: bytes) -> Version:
+        """An edit that goes back to an earlier version takes back the retouch that came next."""
+        edit, content = Version(label, pixels, parent=shown.id, finish=Finish.RETOUCHED), content_of(png)
+        for later, earlier in itertools.pairwise(self.versions.lineage(shown)):
+            if earlier.content == content:
+                edit.parent, edit.undone, edit.pixels = earlier.id, later.recipe, earlier.pixels
+                break
+        self.edits.append(edit := self.versions.add(edit, png))
+        return edit
 
-    def _is_stored(self, png: bytes) -> bool:
-        content, versions = content_of(png), self.versions
-        return any(known.content == content and versions.path(known).exists() for known in versions.by_id.values())
+    def _take_in_portrait(self, path: Path, shown: Version) -> Version:
+        if self._is_a_copy(path, shown) or not (picture := read_picture(path)):
+            return shown
+        # Going back to an earlier portrait brings back its pages too.
+        png = path.read_bytes()
+        alike = (made for made in self.versions.lineage(shown) if made.content == content_of(png))
+        edit = Version("portrait", picture.size, parent=shown.id, finish=Finish.RETOUCHED)
+        return self.versions.add(next(alike, edit), png)
+
+    def _is_a_copy(self, path: Path, version: Version) -> bool:
+        return self.versions.path(version).exists() and filecmp.cmp(path, self.versions.path(version))
 
     def _set_aside(self, path: Path) -> None:
         """Takes a file away, and keeps it among the versions unless it is one already."""
-        if not self._is_stored(content := path.read_bytes()):
-            write_whole(self.path / VERSIONS / f"{path.stem[:100]} ({content_of(content)}).png", content)
+        content, versions = content_of(png := path.read_bytes()), self.versions
+        if not any(known.content == content and versions.path(known).exists() for known in versions.by_id.values()):
+            write_whole(self.path / VERSIONS / f"{path.stem[:100]} ({content}).png", png)
         path.unlink()

@@ -68,6 +68,10 @@ class Record:
     settings: Settings = field(default_factory=Settings)
     # The signature of each line's hints, by its words. Only Draw Book can see them.
     hints: dict[str, str] = field(default_factory=dict)
+    # Those that a run on picked pages gave, which a run on the whole book leaves as they are.
+    guided: dict[str, str] = field(default_factory=dict)
+    # The drawing that each painted mask belongs to, by the mask and the page number that was typed for it.
+    masks: dict[str, str] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
     cast: list[Member] = field(default_factory=list)
     # The version that each file in `portraits` shows.

@@ -16,10 +16,10 @@ class Start(NamedTuple):
 
 
 def has_had(versions: Versions, version: Version, recipe: str) -> bool:
-    """Whether a retouch is in the picture, with no later try in its place."""
+    """Whether a retouch is in the picture, with no later try in its place, or was taken back."""
     later: set[str] = set()
     for made in versions.lineage(version):
-        if made.recipe == recipe and made.purpose not in later:
+        if (made.recipe == recipe and made.purpose not in later) or made.undone == recipe:
             return True
         later |= {made.purpose} - {""}
     return False
@@ -35,18 +35,17 @@ def start_for(versions: Versions, shown: Version, recipe: str, purpose: str) -> 
     return Start(found, True) if (found := next(done, None)) else Start(start, False)
 
 
-def painted_elsewhere(contents: Contents, index: int, purpose: str) -> str:
-    """A mask belongs to the picture that it was first used on. If that is not this page's, this says so."""
+def painted_elsewhere(contents: Contents, index: int, painting: str) -> str:
+    """A mask belongs to the picture that it was first used on. If that is not this page's, this says so.
+
+    `painting` stands for the mask and the page number that was typed for it, so another number binds it anew.
+    """
     versions = contents.folder.versions
-    drawings = {
-        versions.lineage(made)[-1].id for made in versions.by_id.values() if purpose and made.purpose == purpose
-    }
-    has_it = [
-        at
-        for at, entry in enumerate(contents.pages)
-        if entry.version and versions.lineage(entry.version)[-1].id in drawings
-    ]
-    if not drawings or index in has_it:
+    drawings = [versions.drawing_of(entry.version).id if entry.version else "" for entry in contents.pages]
+    if (
+        not painting
+        or (drawing := contents.folder.record.masks.setdefault(painting, drawings[index])) == drawings[index]
+    ):
         return ""
-    where = f"is now page {has_it[0] + 1}" if has_it else "has left the book"
+    where = f"is now page {drawings.index(drawing) + 1}" if drawing in drawings else "has left the book"
     return f"Page {index + 1} was left alone, because the mask was painted for a picture that {where}."

@@ -25,9 +25,9 @@ class Origin(NamedTuple):
     # Those of the sampler that drew them, or None if they came from Load Pages.
     settings: Settings | None
     finish: Finish = Finish.DRAWN
-    # The signature of all the nodes upstream, and of any picture or mask that was loaded for one page.
+    # The signature of all the nodes upstream, and of any mask that was painted for one page, with that page's number.
     recipe: str = ""
-    purpose: str = ""
+    painting: str = ""
 
 
 @dataclass
@@ -70,10 +70,12 @@ def save_pages(
         takes = Contents(folder, book, main.settings, main.hints) if book.variation and origin.settings else main
         for index, picture in zip(book.shown, pictures, strict=True):
             entry, made = takes.pages[index], Version(f"page-{index + 1:03}", picture.size, recipe=origin.recipe)
-            made.finish, made.names = origin.finish, entry.picture.names
-            if entry.version and origin.settings != main.settings:
-                parent = folder.versions.by_id.get(book.loaded.get(index, ""), entry.version)
-                made = replace(made, parent=parent.id, finish=Finish.RETOUCHED, purpose=origin.purpose)
+            is_apart = origin.settings != main.settings
+            made.finish, made.names = Finish.RETOUCHED if is_apart else origin.finish, entry.picture.names
+            if elsewhere := entry.version and painted_elsewhere(takes, index, origin.painting):
+                saved.notes.append(elsewhere)
+            elif entry.version and is_apart:
+                made.parent = folder.versions.by_id.get(book.loaded.get(index, ""), entry.version).id
                 _save_retouch(takes, entry, made, picture, texts, saved)
             elif not entry.held:
                 _save_drawing(takes, entry, replace(made, keys=[entry.key]), picture, texts, saved)
@@ -116,8 +118,6 @@ def _save_retouch(
     assert entry.version
     if made.recipe and has_had(versions, entry.version, made.recipe):
         saved.repeated.append(index + 1)
-    elif elsewhere := painted_elsewhere(contents, index, made.purpose):
-        saved.notes.append(elsewhere)
     elif not are_alike(contents.folder.picture(entry.version, entry.picture.label), picture, exactly=True):
         entry.version = versions.add(made, as_png(picture, texts))
         saved.written.append(index + 1)

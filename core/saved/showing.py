@@ -48,10 +48,11 @@ def best_page(contents: Contents, look: Look) -> Entry | None:
     return contents.pages[best[0]] if best else None
 
 
-def source_of(contents: Contents, look: Look, entry: Entry) -> Version | None:
+def source_of(contents: Contents, look: Look, entry: Entry | None = None) -> Version | None:
     """The picture that sets a look or, where that was never saved, its best page."""
-    stand_in = None if entry.version else best_page(contents, look)
-    return stand_in.version if stand_in else contents.source(entry)
+    if entry and entry.version:
+        return contents.source(entry)
+    return page.version if (page := best_page(contents, look)) else None
 
 
 def borrow_portraits(contents: Contents) -> None:
@@ -82,12 +83,13 @@ def publish(contents: Contents) -> None:
         lines += [Line(page.text.casefold(), words_of(page), page.number, *last, page.tags.keep)] if last else []
     followed = {entry.before for entry in contents.pages} | {line.text for line in lines}
     lines += [replace(line, number=0) for line in record.lines if line.kept and followed.isdisjoint([line, line.text])]
-    looks = {look: source_of(contents, look, entries[0]) for look, entries in contents.looks.items()}
+    looks, had = contents.looks, {replace(member, look=""): member.look for member in record.cast}
     record.settings, record.hints, record.lines, record.cast = contents.settings, dict(contents.hints), lines, []
     for member in story.cast:
         # A cast that was loaded from this very book must load the same again.
-        look = folder.versions.by_id.get(member.origin) or looks.get(Look(member.name))
-        record.cast.append(Member.of(member, look.id if look else ""))
+        usual, described = Look(member.name), Member.of(member, "")
+        look = folder.versions.by_id.get(member.origin) or source_of(contents, usual, *looks.get(usual, ())[:1])
+        record.cast.append(replace(described, look=look.id if look else had.get(described, "")))
     folder.save()
     folder.show({page.number: entry.version for page, entry in zip(story.pages, contents.pages, strict=False)}, False)
     portraits = {
@@ -97,7 +99,14 @@ def publish(contents: Contents) -> None:
         if entry.version and entry.picture.index >= len(story.pages)
     }
     folder.show_portraits(portraits)
-    folder.save()
+
+
+def publish_again(contents: Contents, book: Book) -> Contents:
+    """Does so with all that has been saved since, by other servers too."""
+    with (folder := contents.folder).locked:
+        folder.read()
+        publish(contents := Contents(folder, replace(book, variation=0), contents.settings, contents.hints))
+    return contents
 
 
 def changes(contents: Contents) -> Iterator[str]:
@@ -105,10 +114,10 @@ def changes(contents: Contents) -> Iterator[str]:
     versions, returned, set_aside, held = contents.folder.versions, [], [], []
     for number, entry in enumerate(contents.pages, 1):
         last = entry.before and versions.by_id.get(entry.before.version)
-        drawing = entry.version and versions.lineage(entry.version)[-1]
+        drawing = entry.version and versions.drawing_of(entry.version)
         if entry.held:
             held.append(number)
-        elif last and drawing is not (its_drawing := versions.lineage(last)[-1]):
+        elif last and drawing is not (its_drawing := versions.drawing_of(last)):
             returned += [number] * bool(drawing)
             set_aside += [number] * (versions.newest(its_drawing) not in (None, its_drawing))
     if returned:
@@ -118,6 +127,13 @@ def changes(contents: Contents) -> Iterator[str]:
             f"The retouches of {page_list(set_aside)} are no longer shown. They stay in {VERSIONS}, and come back if "
             "you undo the change. To hold a page through a change, tag it [keep] first."
         )
+    numbers = {entry.version.id: number for number, entry in enumerate(contents.pages, 1) if entry.version}
+    if edited := [numbers[edit.id] for edit in contents.folder.edits if edit.id in numbers]:
+        yield f"Your edit of {page_list(edited)} is now in the book."
+    for edit in (edit for edit in contents.folder.edits if edit.id not in numbers):
+        yield f"You edited a picture that the book no longer shows. The edit is safe as {edit.file}."
+    if adopted := [number for number, entry in enumerate(contents.pages, 1) if entry.adopted]:
+        yield f"The folder already had {page_list(adopted)}, drawn by another graph. For new pictures, use a new book."
     if held:
         yield f"[keep] holds {page_list(held)}, which would otherwise have changed."
 

@@ -7,7 +7,7 @@ import hashlib
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -47,6 +47,8 @@ class Version:
     recipe: str = ""
     # Retouches with one purpose, such as two tries with one mask, take each other's place.
     purpose: str = ""
+    # The recipe of a retouch that the user took back, and that must not be done again.
+    undone: str = ""
     # Who each of its mask's labels is.
     names: tuple[str, ...] = ()
     # From format 1: its line's id, and the seeds that it stood for.
@@ -73,6 +75,12 @@ def parse_version(content: bytes) -> Version:
     return version
 
 
+def _read(path: Path) -> Version | None:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return parse_version(path.read_bytes())
+    return None
+
+
 def content_of(png: bytes) -> str:
     return hashlib.sha256(png).hexdigest()[:16]
 
@@ -86,13 +94,15 @@ class Versions:
         self.by_key: defaultdict[Key, list[tuple[Key, Version]]] = defaultdict(list)
         self._children: defaultdict[str, list[Version]] = defaultdict(list)
         self._newest = 0
-        for version in sorted(self._stored(), key=lambda version: version.order):
+        stored = filter(None, map(_read, (folder / DATA).glob("*.json")))
+        for version in sorted(stored, key=lambda version: version.order):
             self._index(version)
 
-    def _stored(self) -> Iterator[Version]:
-        for path in (self._folder / DATA).glob("*.json"):
-            with contextlib.suppress(ValueError):
-                yield parse_version(path.read_bytes())
+    def get(self, wanted: str) -> Version | None:
+        """Also finds one that another server has added since."""
+        if wanted not in self.by_id and (version := _read(self._folder / DATA / f"{wanted}.json")):
+            self._index(version)
+        return self.by_id.get(wanted)
 
     def _index(self, version: Version) -> None:
         self.by_id[version.id], self._newest = version, max(self._newest, version.order)
@@ -111,7 +121,9 @@ class Versions:
         """Adding the same picture again only brings it forward."""
         version.content = content_of(png)
         keys = [key.identity for key in version.keys]
-        version.id = version.id or digest(version.content, version.parent, keys, version.recipe, version.line_id)
+        version.id = version.id or digest(
+            version.content, version.parent, keys, version.recipe + version.undone, version.line_id
+        )
         version = self.by_id.get(version.id, version)
         write_whole(self.path(version), png)
         for kind, content in (data or {}).items():
@@ -144,6 +156,9 @@ class Versions:
         while (parent := self.by_id.get(version.parent)) and parent.id not in found:
             found[parent.id] = version = parent
         return list(found.values())
+
+    def drawing_of(self, version: Version) -> Version:
+        return self.lineage(version)[-1]
 
     def children(self, version: Version) -> list[Version]:
         return [child for child in self._children[version.id] if self.path(child).exists()]

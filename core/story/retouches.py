@@ -41,3 +41,11 @@ def with_prompt(story: Story, indices: Iterable[int], prompt: str) -> Story:
         tags = replace(new.tags, size=old.tags.size, seed=old.tags.seed, anchor_for=list(old.tagged), anchor=False)
         pages[index] = replace(new, tags=replace(tags, negative=new.tags.negative or old.tags.negative))
     return replace(story, pages=tuple(pages))
+
+
+def without_names(story: Story, prompt: str) -> str:
+    """The prompt as it stays through a rename."""
+    cast = [member.name for member in story.cast]
+    for mention in sorted(Names(story.cast).find(prompt), key=lambda mention: mention.span, reverse=True):
+        prompt = f"{prompt[: mention.span[0]]}<{cast.index(mention.name)}>{prompt[mention.span[1] :]}"
+    return prompt.casefold()

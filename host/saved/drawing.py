@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...core.book.pictures import Picture
@@ -17,8 +17,8 @@ from ...core.saved.folder import Folder
 from ...core.saved.keys import DRAW_BOOK, Settings
 from ...core.saved.lines import line_keys
 from ...core.saved.pictures import as_png
-from ...core.saved.showing import by_cause, changes, contents_under, lacking, publish
-from ...core.saved.versions import Finish, Version
+from ...core.saved.showing import by_cause, changes, contents_under, lacking, publish, publish_again
+from ...core.saved.versions import Version
 from ...core.story.ranges import page_list
 from ..features.sharing import SharedAttention
 from ..prompts import empty_latent, show_pages
@@ -45,21 +45,23 @@ def draw_book(folder: Folder, parts: Sequence[Part], tools: Tools) -> tuple[Cont
         bool(sharing and sharing.all_to_all),
     )
     with folder.locked:
-        asked, main = _contents(folder, parts, settings, hints_by_line(parts, tools))
+        main = _contents(folder, parts, settings, hints := hints_by_line(parts, tools))
+        # Another take is saved, but is not the book's page until its line says so.
+        asked = Contents(folder, book, settings, {**main.hints, **hints}) if book.variation else main
         causes, notes = by_cause(asked.pages[index] for index in wanted), list(changes(main))
         missing = {number - 1 for numbers in causes.values() for number in numbers}
         check_room(folder.path, BYTES_A_PIXEL * sum(math.prod(book.size_of(index)) for index in missing), DRAW_BOOK)
         publish(main)
+    lines = line_keys(book.story)
+    if guided := [index + 1 for index in wanted if main.hints.get(lines[index]) and lines[index] not in hints]:
+        notes.append(f"Another run guided {page_list(guided)}. To have them unguided, type them in pages for one run.")
 
     def save(picture: Picture, entry: Entry, drawing: Drawing) -> None:
         is_a_page = picture.index < book.story.count
         image = decoded(tools.vae, drawing.latent, f"{DRAW_BOOK}: {picture.label.lower()}")
         label = f"page-{picture.index + 1:03}" if is_a_page else "portrait"
         made = Version(label, image.size, [entry.key], names=picture.names)
-        # A page that is guided apart from the book stays the book's page, as a retouch would.
-        in_the_book = is_a_page and main.pages[picture.index].key.take == entry.key.take
-        if in_the_book and (shown := main.pages[picture.index].version):
-            made.parent, made.finish = shown.id, Finish.RETOUCHED
+        in_the_book = is_a_page and main.pages[picture.index].key == entry.key
         data, png = (
             data_of(picture, drawing, not is_a_page or bool(book.story.anchor_tags[picture.index])),
             as_png(image, tools.texts),
@@ -74,36 +76,40 @@ def draw_book(folder: Folder, parts: Sequence[Part], tools: Tools) -> tuple[Cont
     try:
         results = [result for part in parts for result in _sampled(part, sources, save, tools)]
     finally:
-        with folder.locked:
-            folder.read()
-            publish(main := Contents(folder, replace(book, variation=0), settings, main.hints))
+        main = publish_again(main, book)
     if broken := [index + 1 for index in wanted if not asked.pages[index].version]:
         raise SamecastError(
             f"{DRAW_BOOK}: {page_list(broken)} turned to NaN or infinity, so lower cfg or the LoRA strengths, or run "
             "the model in bf16 or fp32. The other pages are saved."
         )
-    lines = write_report(*results).splitlines() if missing else ["Nothing was drawn, because no page has changed."]
-    lines[1:1] = [f"{page_list(numbers).capitalize()}: {cause}." for cause, numbers in causes.items()] + notes
+    report = (
+        write_report(*results).splitlines() if missing else ["Nothing was drawn, because the folder has every page."]
+    )
+    report[1:1] = [f"{page_list(numbers).capitalize()}: {cause}." for cause, numbers in causes.items()] + notes
     if said := lacking(main.pages):
-        lines.append(f"In the book, {said}.")
-    return asked, "\n".join(lines), [result.fit for result in results]
+        report.append(f"In the book, {said}.")
+    return asked, "\n".join(report), [result.fit for result in results]
 
 
-def _contents(
-    folder: Folder, parts: Sequence[Part], settings: Settings, hints: Mapping[str, str]
-) -> tuple[Contents, Contents]:
-    """What was asked for, and the book as its story has it. They differ by a take, or by some pages' own hints."""
-    book, lines = parts[0].book, line_keys(parts[0].book.story)
-    recorded = dict(hints)
-    if len(given := {lines[index] for part in parts for index in part.book.shown}) < book.story.count:
-        as_it_is = contents_under(folder, replace(book, variation=0), settings, folder.record.hints)
-        drawn = (line for line, entry in zip(lines, as_it_is.pages, strict=False) if entry.version)
-        # Picked pages change no hint that the book has been drawn with, unless they are drawn without any.
-        had = {line: folder.record.hints.get(line, "") for line in drawn if line not in given or line in hints}
-        recorded |= had
-        hints = {**hints, **{line: hint for line, hint in had.items() if line not in given}}
-    main = contents_under(folder, replace(book, variation=0), settings, recorded)
-    return Contents(folder, book, settings, hints) if book.variation or recorded != hints else main, main
+def _contents(folder: Folder, parts: Sequence[Part], settings: Settings, hints: dict[str, str]) -> Contents:
+    """The book as its story has it. Picked pages set their own hints, which hold wherever a later run has none."""
+    book, record = replace(parts[0].book, variation=0), folder.record
+    lines = line_keys(book.story)
+    given = {lines[index] for part in parts for index in part.book.shown}
+    is_picked = len(given) < book.story.count or parts[0].book.variation
+    if not parts[0].book.variation:
+        changed = given if is_picked else hints.keys()
+        record.guided = {line: hint for line, hint in record.guided.items() if line not in changed}
+        record.guided |= {line: hints[line] for line in given & hints.keys() if is_picked}
+    others = {line for line in lines if line not in given or parts[0].book.variation}
+    earlier = {line: record.hints.get(line, "") for line in others} if is_picked else record.guided
+    contents = contents_under(folder, book, settings, hints | earlier)
+    # A page that is yet to be drawn can have only the hints that this run was given.
+    waiting = {line for line, entry in zip(lines, contents.pages, strict=False) if not entry.version}
+    fitting = hints | {line: hint for line, hint in earlier.items() if line not in waiting}
+    if any(fitting.get(line, "") != contents.hints.get(line, "") for line in lines):
+        return contents_under(folder, book, settings, fitting)
+    return contents
 
 
 def _sampled(part: Part, sources: Sources, save: Save, tools: Tools) -> Iterator[Result]:

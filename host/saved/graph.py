@@ -19,7 +19,7 @@ from ...core.saved.keys import digest
 
 Node = Mapping[str, Any]
 
-STORY, PICK, LOAD, SAVE = (f"Samecast{name}" for name in ("StoryPrompts", "PickPages", "LoadPages", "SavePages"))
+STORY, PICK, LOAD = "SamecastStoryPrompts", "SamecastPickPages", "SamecastLoadPages"
 _PRIMITIVES = tuple(f"Primitive{kind}" for kind in ("Int", "Float", "Boolean", "String", "StringMultiline"))
 # These change no picture, or each page's key has its own part of them.
 _LEFT_OUT: dict[str, tuple[str, ...]] = {

@@ -9,7 +9,7 @@ from comfy_execution.graph_utils import is_link
 from ...core.saved.keys import SAVE_PAGES, UNKNOWN, Settings, digest
 from ...core.saved.saving import Origin
 from ...core.saved.versions import Finish
-from .graph import LOAD, PICK, SAVE, STORY, Graph, Node
+from .graph import LOAD, PICK, STORY, Graph, Node
 
 _TAKES_PICTURES = re.compile("image|pixels|samples|latent|destination|source")
 _FROM_FILES = ("LoadImage", "LoadImageOutput", "LoadImageMask", "LoadLatent")
@@ -34,7 +34,7 @@ def origin_of(graph: Graph, node: str, count: int) -> Origin:
     tries = sorted(graph.signature("variation", node=step) for step in picks)
     recipe = digest(graph.signature("images", node=node), _guides_and_hints(graph, node), tries) if steps else ""
     if LOAD in kinds:
-        return Origin(None, Finish.RETOUCHED, recipe, _purpose(graph, node) if count == 1 else "")
+        return Origin(None, Finish.RETOUCHED, recipe, _painting(graph, node) if count == 1 else "")
     first = sorted(step for step in steps if not _through(graph, step))
     # A custom sampler has its seed in the node that makes its noise, and its model in its guider.
     beside = [link[0] for step in first for name in ("noise", "guider") if is_link(link := graph.given(name, step))]
@@ -59,22 +59,12 @@ def _guides_and_hints(graph: Graph, node: str) -> list[str]:
     return sorted(digest(graph.of_node(step), graph.signature("image", node=step)) for step in guides)
 
 
-def _purpose(graph: Graph, node: str) -> str:
+def _painting(graph: Graph, node: str) -> str:
     """Stands for a painted mask or a picture, together with the page number that was typed for it."""
     steps = list(graph.upstream(node, lambda name, taker: _beside_the_story(name, taker) and name != "model"))
     files = sorted(graph.of_node(step) for step in steps if graph[step]["class_type"] in _FROM_FILES)
     picks = [graph.signature("pages", node=step) for step in steps if graph[step]["class_type"] == PICK]
     return digest(files, picks) if files else ""
-
-
-def savers_after(graph: Graph, book: str) -> list[str]:
-    """The Save Pages that the running node's pictures go to, if they go nowhere else."""
-    nodes = list(graph.prompt.all_node_ids()) if graph.prompt else []
-    after = [node for node in nodes if graph.node in graph.upstream(node, lambda *_: True)]
-    ends = {*after} - {link[0] for node in after for link in graph[node]["inputs"].values() if is_link(link)}
-    ends = {end for end in ends if graph[end]["class_type"] != "PreviewImage"}
-    savers = [end for end in ends if graph[end]["class_type"] == SAVE and graph.given("book", end) == book]
-    return savers if len(savers) == len(ends) else []
 
 
 def before_stretching(graph: Graph) -> tuple[str, ...]:

@@ -52,5 +52,6 @@ class Tools:
 
     def signature(self) -> str:
         """Of the sampler's settings, but for its seed."""
-        typed = [self.sampling[name] for name in ("steps", "sampler_name", "scheduler")]
+        replaced_by = {"steps": "sigmas", "scheduler": "sigmas", "sampler_name": "sampler"}
+        typed = [self.sampling[name] for name, link in replaced_by.items() if link not in self.sampling]
         return digest(typed, float(self.sampling["cfg"]), self.graph.signature("sampler", "sigmas"))

@@ -189,6 +189,21 @@ def test_a_page_is_loaded_as_the_other_program_showed_it(tmp_path):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = profile.replace(b"rXYZ", b"----").replace(b"bXYZ", b"rXYZ").replace(b"----", b"bXYZ")
     assert loaded(Image.new("RGB", (8, 8), "red"), icc_profile=swapped).getpixel((0, 0)) == (0, 0, 255)
+    assert loaded(Image.new("RGB", (8, 8), "red"), icc_profile=b"damaged").getpixel((0, 0)) == (255, 0, 0)
+
+
+def test_no_edit_is_lost_in_the_stored_file_in_an_old_file_or_to_another_server(tmp_path):
+    save(tmp_path, LINES, [10, 20, 30])
+    Image.new("RGB", (8, 8), (91,) * 3).save(next(tmp_path.glob("versions/page-001-*")))
+    assert load(tmp_path, LINES)[0] == 91
+    (old,), lines = tmp_path.glob("page-002-*"), [LINES[0], "Bo naps", LINES[2]]
+    early = Folder(tmp_path, "")
+    save(tmp_path, lines, [10, 50, 30])
+    early.show({2: None})
+    assert load(tmp_path, lines) == [91, 50, 30]
+    Image.new("RGB", (8, 8), (92,) * 3).save(old)
+    assert "You edited a picture that the book no longer shows" in save(tmp_path, lines, [10, 50, 30])
+    assert load(tmp_path, LINES) == [91, 92, 30]
 
 
 def test_like_lines_go_by_their_seeds(tmp_path):

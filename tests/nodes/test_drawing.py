@@ -4,16 +4,20 @@ import errno
 import json
 import random
 import shutil
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import comfy.model_management
+import comfy.samplers
 import folder_paths
 import numpy as np
 import pypdfium2 as pdfium
 import pytest
+import safetensors.torch
 import torch
+from comfy_execution.graph import DynamicPrompt
 from PIL import Image
+from spandrel.architectures.Compact import Compact
 
 from samecast.core.errors import SamecastError
 from samecast.core.output.pictures import to_picture
@@ -21,6 +25,8 @@ from samecast.core.saved.folder import Folder
 from samecast.core.story.cast import add_character
 from samecast.dev.paths import ROOT
 from samecast.host.caching import caches
+from samecast.host.prompts import book_of
+from samecast.host.saved import graph
 from samecast.miniature import measures
 from samecast.miniature.studio import (
     SHARING,
@@ -34,6 +40,7 @@ from samecast.miniature.studio import (
 )
 from samecast.miniature.untrained import random_controlnet
 from samecast.miniature.vae import load_vae
+from samecast.nodes.cast import LoadCast
 from samecast.nodes.pages import SavePages
 from samecast.tests.support import drawn_cat, killed_after, ksampler, pick, refused, rows_run, stock, with_inputs
 
@@ -144,6 +151,22 @@ def test_a_rename_draws_nothing_and_pins_the_seeds_that_the_pages_have(folder):
     assert draw(pinned, cast=cast).startswith("Nothing was drawn")
     assert all(alike(pixels(folder), before))
     assert len(list(folder.glob("versions/page-*"))) == 5
+    # What is drawn under pins outlasts a rename too.
+    pinned = [
+        f"{line} [seed {page.seed(0)}]" for line, page in zip(LINES, book_of(told(LINES)[0]).story.pages, strict=True)
+    ]
+    draw(pinned, cfg=4.0)
+    assert draw(cfg=4.0).startswith("Nothing was drawn")
+    assert draw([line.replace("Pip", "Kit") for line in LINES], cast=cast, cfg=4.0).startswith("Nothing was drawn")
+
+
+@on_a_quick_model
+def test_what_a_linked_sampler_and_sigmas_replace_is_no_part_of_a_page(folder):
+    given = {"sampler": comfy.samplers.sampler_object("heun"), "sigmas": torch.tensor([9.0, 3.0, 0.0])}
+    with rows_run() as ran:
+        draw(LINES[:1], model=patch({}), **given)
+    assert len(ran) == 3
+    assert draw(LINES[:1], model=patch({}), **given, steps=9, sampler_name="lms").startswith("Nothing was drawn")
 
 
 @on_a_quick_model
@@ -170,15 +193,25 @@ def test_hints_belong_to_their_pages_and_pages_that_were_guided_apart_stay(folde
         positive = stock("ControlNetApply", conditioning=told(LINES)[0], control_net=control, image=hints, strength=5.0)
         return draw(positive=positive, **inputs)
 
-    draw()
-    plain = pixels(folder)
-    assert guided(hints[:1], pages="2-3").startswith("Drew pages 2 and 3, for")
-    assert draw([f"{line} [caption Hello]" for line in LINES]).startswith("Nothing was drawn")
-    assert alike(pixels(folder), plain) == [True, False, False, True]
-    guided(hints / 200, book="posed")
-    assert "Page 4: a hint or a mask changed." in guided(hints[[0, 1, 2, 0]] / 200, book="posed")
+    guide = partial(guided, hints[:1], pages="2-3")
+    draw(book="plain")
+    for book, runs in (("after", (draw, guide)), ("before", (guide, draw))):
+        for one in (*runs, *runs):
+            one(book=book)
+        assert "Another run guided pages 2 and 3" in draw([f"{line} [caption Hi]" for line in LINES], book=book)
+        assert alike(pixels(folder.with_name(book)), pixels(folder.with_name("plain"))) == [True, False, False, True]
+    draw(book="after", pages="2")
+    assert alike(pixels(folder.with_name("after")), pixels(folder.with_name("plain"))) == [True, True, False, True]
+
+    guided(hints / 200)
+    posed = [path.name for path in sorted(folder.glob("page-*"))]
+    for pages in ("", "3-4"):
+        assert "Page 4: a hint or a mask changed." in guided(hints[[0, 1, 2, len(pages) // 3]] / 200, pages=pages)
+        assert "Page 4 went back" in guided(hints / 200)
+        assert [path.name for path in sorted(folder.glob("page-*"))] == posed
 
 
+@on_a_quick_model
 def test_a_repaint_changes_only_its_part_and_no_retouch_is_done_twice_or_to_another_picture(folder):
     def both(lines=LINES, **repaint):
         repaint = {"pages": "4", "mask": patch_at(0), "denoise": 1.0, **repaint}
@@ -199,8 +232,15 @@ def test_a_repaint_changes_only_its_part_and_no_retouch_is_done_twice_or_to_anot
     assert "painted for a picture that is now page 3" in both(cut)[0]
     with rows_run() as ran:
         assert "already done" in both(cut, pages="3")[0]
+        draw(cut[1:])
+        assert "now page 2" in both(cut[1:], pages="3")[0]
+        assert "no page 4 now" in both(cut[1:])[0]
         draw()
         both()
+        kept = [f"{line} [keep]" for line in LINES]
+        draw(kept, cfg=9.0)
+        both(kept)
+        draw()
     assert not ran
     assert all(alike(pixels(folder), finished))
     # Another try, and then the first again.
@@ -211,6 +251,51 @@ def test_a_repaint_changes_only_its_part_and_no_retouch_is_done_twice_or_to_anot
     # Another upscale starts from the page as it was, and not from the first one's result.
     retouch(pages="1", scale=1.25, denoise=0.5)
     assert pixels(folder)[0].shape == (80, 80, 3)
+    # Copying the draft back takes back the repaint, and the page is upscaled again.
+    draft = min(folder.glob("versions/page-004-*"), key=lambda path: path.stat().st_mtime_ns)
+    shutil.copyfile(draft, next(folder.glob("page-004-*")))
+    assert "Your edit of page 4 is now in the book." in draw()
+    assert [report.partition("\n")[0] for report in both()] == ["Nothing was drawn.", "Upscaled page 4."]
+
+
+@on_a_quick_model
+def test_an_upscale_model_adds_detail_and_plain_enlarging_does_not(folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(folder_paths.folder_names_and_paths, "upscale_models", ([str(tmp_path)], {".safetensors"}))
+    safetensors.torch.save_file(Compact(num_feat=8, num_conv=1, upscale=4).state_dict(), tmp_path / "x4.safetensors")
+    model = stock("nodes_upscale_model.UpscaleModelLoader", model_name="x4.safetensors")
+    draw(LINES[:2])
+    retouch(LINES[:2], pages="1", denoise=0.0, scale=2.0)
+    retouch(LINES[:2], pages="2", denoise=0.0, scale=2.0, upscale_model=model)
+    assert [page.shape for page in pixels(folder)] == [(128, 128, 3)] * 2
+    report = printed(LINES[:2])[1]
+    assert "On page 1 the picture is 64x64" in report
+    assert "On page 2 the picture is 128x128" in report
+
+
+@on_a_quick_model
+def test_what_people_type_or_paste_gives_the_same_book(folder):
+    draw(LINES[:2])
+    retouch(LINES[:2], pages="1-2", prompt="Pip's hat")
+    lines = [f"\ufeff{LINES[0].upper()}\xa0[ Keep ]\r", "", f"2. {LINES[1]}\u200b "]
+    typed = {"book": " \u201cMy\xa0Book\u201d\r\n", "pages": "\uff11 \u2013 2\r\n"}
+    assert draw(lines, **typed) == "Nothing was drawn, because the folder has every page."
+    assert "already done" in retouch(lines, **typed, prompt="PIP\u2019S  hat\r\n")
+    with refused("did you mean [keep]"):
+        draw(["Pip runs [keep this]"])
+
+
+def test_a_model_that_is_replaced_under_its_name_has_another_signature_after_a_restart(tmp_path, monkeypatch):
+    def signature():
+        lora = {"class_type": "LoraLoaderModelOnly", "inputs": {"lora_name": "pip.safetensors"}}
+        return graph.Graph(DynamicPrompt({"lora": lora}), "lora").of_node("lora")
+
+    monkeypatch.setitem(folder_paths.folder_names_and_paths, "loras", ([str(tmp_path)], {".safetensors"}))
+    (tmp_path / "pip.safetensors").write_bytes(b"first")
+    first = signature()
+    (tmp_path / "pip.safetensors").write_bytes(b"again")
+    assert signature() == first
+    graph._sampled.cache_clear()
+    assert signature() != first
 
 
 def test_a_retouch_has_the_books_looks_and_a_prompt_of_its_own(folder):
@@ -266,6 +351,17 @@ def test_a_kept_anchor_an_edited_portrait_and_a_loaded_cast_each_set_the_look(fo
     assert "Pages 1 and 2: a look changed." in draw(lines, **inputs, seed=4)
     assert same(colours(), first)
 
+    edited, drawn = (
+        min(folder.glob(f"{name}*"), key=lambda path: -path.stat().st_mtime_ns)
+        for name in ("portraits/", "versions/portrait")
+    )
+    fingerprint, versions = LoadCast.fingerprint_inputs("my book"), Folder(folder, "").versions
+    shutil.copyfile(versions.path(versions.drawing_of(versions.by_id[drawn.stem[-12:]])), edited)
+    assert LoadCast.fingerprint_inputs("my book") != fingerprint
+    assert "Pages 1 and 2 went back" in draw(lines, **inputs, seed=4)
+    shutil.copyfile(drawn, edited)
+    assert "Pages 1 and 2 went back" in draw(lines, **inputs, seed=4)
+
     newcomer = cast_of(Bo="ghost")
     (cast,) = run_node("LoadCast", book="My Book", vae=vae(), cast=newcomer)
     assert [(member.name, member.description) for member in cast] == [("Bo", "a ghost"), ("Pip", "a cat")]
@@ -311,6 +407,14 @@ def test_the_folder_is_printed_as_it_is_with_its_masks_and_its_true_resolution(f
     assert {file: file.stat().st_mtime_ns for file in folder.parent.glob("samecast/print/*.pdf")} == files
     assert printed([lines[0].replace("Hello", "Bye")], side=256, layout="comic", panels=1)[0] == path
     assert "Bye" in pdfium.PdfDocument(path)[1].get_textpage().get_text_range()
+    # A proof of some pages gets a file of its own.
+    story = [*lines, "Pip naps"]
+    draw(story, side=256, steps=10)
+    whole, proof = (
+        node_outputs("PrintBook", positive=given, book="my book", layout="storyboard")[0].ui["samecast_file"]
+        for given in (told(story, side=256)[0], pick(*told(story, side=256), "1")[0])
+    )
+    assert whole != proof
     assert not list((tmp_path / "temp").glob("samecast-*"))
 
 
@@ -369,7 +473,7 @@ def test_after_any_edits_retouches_restarts_and_kills_no_page_is_outdated_and_no
             return None
         versions = Folder(folder, "").versions
         return [
-            np.int16(Image.open(versions.path(versions.lineage(versions.by_id[one])[-1]))) for one in loaded.values()
+            np.int16(Image.open(versions.path(versions.drawing_of(versions.by_id[one])))) for one in loaded.values()
         ]
 
     draw(lines)

@@ -74,8 +74,7 @@ def test_a_book_is_drafted_repainted_twice_upscaled_printed_and_detailed(client,
     workflow.set(workflow.titled("Pages to upscale"), pages="2, 4")
     run(client, workflow, "Save the upscale")
     workflow.set("SamecastStoryPrompts", pages=SOLO.replace("woke early", "woke late"))
-    outputs = client.run(workflow.prompt()).values()
-    assert [shown["samecast_report"] for shown in outputs] == [["This very retouch of pages 2 and 4 is already done."]]
+    assert run(client, workflow, "Save the upscale")[1] == "This very retouch of pages 2 and 4 is already done."
     assert [len(image) > 256 for image in pixels(folder)] == [False, True, False, True, False]
     assert len(list(folder.glob("versions/page-004-*"))) == 4
 
