@@ -13,6 +13,8 @@ from pathlib import Path
 
 # These measure what a user's server does, so pages are remembered in them.
 _REMEMBERING = ("benchmarks.gpu", "benchmarks.tally")
+# These only start other programs, and importing the host takes ten seconds.
+_WITHOUT_HOST = ("dev.lint", "dev.testing")
 
 
 def _load_host(path: str) -> None:
@@ -28,10 +30,10 @@ def _load_host(path: str) -> None:
     comfy.cli_args.args.use_pytorch_cross_attention = True
 
 
-def load(remembering: bool = False) -> None:
+def load(remembering: bool = False, with_host: bool = True) -> None:
     if "samecast" in sys.modules:
         return
-    if host := os.environ.get("COMFYUI_PATH"):
+    if host := os.environ.get("COMFYUI_PATH") if with_host else None:
         _load_host(host)
     spec = importlib.util.spec_from_file_location("samecast", Path(__file__).parents[1] / "__init__.py")
     assert spec is not None
@@ -45,6 +47,7 @@ def load(remembering: bool = False) -> None:
 
 # A benchmark's worker process imports this file again, under the second name.
 if __name__ in ("__main__", "__mp_main__"):
-    load(remembering=any(module in _REMEMBERING for module in sys.argv[1:2]))
+    module = "".join(sys.argv[1:2])
+    load(remembering=module in _REMEMBERING, with_host=module not in _WITHOUT_HOST)
 if __name__ == "__main__":
     importlib.import_module(f"samecast.{sys.argv.pop(1)}").main()
