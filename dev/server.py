@@ -42,6 +42,13 @@ def _install_second_device(custom_nodes: Path) -> None:
     (custom_nodes / "second_device.py").write_text(f"{source}\nuse_in_host()\nNODE_CLASS_MAPPINGS = {{}}\n", "utf-8")
 
 
+def _spare_the_collector(custom_nodes: Path) -> None:
+    """Keeps the garbage collector off all that the host imports, which it would go through every ten seconds."""
+    (folder := custom_nodes / "collector").mkdir()
+    (folder / "prestartup_script.py").write_text("import gc\ngc.disable()\n", "utf-8")
+    (folder / "__init__.py").write_text("import gc\ngc.freeze()\ngc.enable()\nNODE_CLASS_MAPPINGS = {}\n", "utf-8")
+
+
 @contextlib.contextmanager
 def running_server(
     models: Path | None = None,
@@ -58,6 +65,7 @@ def running_server(
         shutil.copytree(ROOT / "miniature", base / "custom_nodes" / "miniature")
         shutil.copytree(HOST / "input", base / "input", ignore=lambda _, names: set(names) - {"example.png"})
         install(base / "custom_nodes")
+        _spare_the_collector(base / "custom_nodes")
         if second_device:
             _install_second_device(base / "custom_nodes")
         with socket.socket() as probe:
