@@ -98,7 +98,9 @@ def random_model(family: str, dtype: torch.dtype = torch.float32, filled: bool =
     config = kind(copy.deepcopy(unet))
     if unet.get("model_channels", 64) < 64 and config.unet_config["num_head_channels"] > 0:
         config.unet_config["num_head_channels"] = 32
-    config.custom_operations = comfy.ops.manual_cast
+    # Casting each weight at each use is a good part of a small model's time.
+    needs_casting = dtype != torch.float32 or not filled
+    config.custom_operations = comfy.ops.manual_cast if needs_casting else comfy.ops.disable_weight_init
     config.set_inference_dtype(dtype, None)
     model = config.get_model({})
     if filled:
