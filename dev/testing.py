@@ -11,5 +11,6 @@ from .paths import ROOT
 
 def main() -> None:
     # The models are so small that two processes beat two threads.
-    command = [sys.executable, "-P", "-m", "pytest", "-n", "2", "--dist", "loadfile", *sys.argv[1:]]
+    workers = ["-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
+    command = [sys.executable, "-P", "-m", "pytest", *workers, *sys.argv[1:]]
     sys.exit(subprocess.run(command, cwd=ROOT, env={"OMP_NUM_THREADS": "1", **os.environ}, check=False).returncode)

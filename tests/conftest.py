@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 from functools import cache
@@ -8,17 +9,42 @@ import pytest
 
 if "COMFYUI_PATH" not in os.environ:
     pytest.exit("Run the tests with `python run.py test`, or set COMFYUI_PATH.", 4)
-runpy.run_path(str(Path(__file__).parents[1] / "dev" / "launch.py"))["load"]()
+# Imports make much that lasts and no garbage, so the collector waits until the tests are collected.
+gc.disable()
+# A fixture turns remembering off, so that the process which only hands out tests need not import the host.
+runpy.run_path(str(Path(__file__).parents[1] / "dev" / "launch.py"))["load"](remembering=True)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow folders go first, so that the workers finish together."""
+    items.sort(key=lambda item: [folder not in item.path.parts[-3:] for folder in ("server", "device", "host")])
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
 @pytest.fixture(scope="session", autouse=True)
-def fits_kept_apart_from_the_users(tmp_path_factory):
+def user_folder(tmp_path_factory, worker_id):
+    """Stands in for the user's. The workers and their server share it, so that each fit is made once."""
     import folder_paths
 
-    folder_paths.set_user_directory(str(tmp_path_factory.mktemp("user")))
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "user"
+    folder.mkdir(exist_ok=True)
+    folder_paths.set_user_directory(str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_remembered():
+    from samecast.host.caching import caches
+
+    caches.DRAWINGS.budget = 0
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from samecast.miniature.vae import load_vae
 
 
 @pytest.fixture(scope="session")
-def client():
-    with running_server() as server:
+def client(user_folder):
+    with running_server(flags=["--user-directory", str(user_folder)]) as server:
         yield server
 
 
