@@ -16,11 +16,13 @@ from samecast.core.sharing.plan import plan_run
 from samecast.core.sharing.routing import routing_for
 from samecast.core.sharing.settings import Masking, Sharing
 from samecast.core.story.story import parse_story
+from samecast.dev.random_models import FAMILIES
 from samecast.host.caching.caches import DRAWINGS
 from samecast.host.prompts import book_of
 from samecast.miniature import pictures
 from samecast.miniature.latents import to_latent
 from samecast.miniature.studio import SAMPLING, SHARING, cast_of, encode, miniature, run_node, write
+from samecast.miniature.untrained import random_controlnet
 
 LINES = [f"Pip in the {ground}" for ground in pictures.GROUNDS]
 # Half the miniature's size: its pictures are poor there, but equality needs no quality.
@@ -37,6 +39,8 @@ NEUTRAL = {
 }
 SPEED = {"TokenPruning": {}, "FreqTS": {}, "StepForecast": {"skip": 0.2}, "AdaptiveCFG": {"similarity": 0.9995}}
 ALL_ON = {**SHARING, **SPEED}
+# The shallow model's two branches are so alike that the usual similarity ends its guidance after two steps.
+ALL_ON_GUIDED = {**ALL_ON, "AdaptiveCFG": {"similarity": 0.9999999}}
 # The fewest steps at which every speed node does something.
 ENOUGH_STEPS = 12
 
@@ -117,6 +121,11 @@ def referenced(picture, mask=None):
     return run_node("Character", name="Pip", description="a cat", subject="cat", **inputs)[0]
 
 
+def shallow_controlnet():
+    """A ControlNet that fits the `shallow` fixture's model."""
+    return random_controlnet(FAMILIES["shallow"][1])
+
+
 def counted(model):
     """A clone of the model, and a list that gets the shape of each batch that its UNet runs."""
     calls = []
@@ -160,11 +169,14 @@ def rows(calls):
 def assert_equal(first, second):
     """Equal to rounding: a thousandth of the pictures' range."""
     assert first.isfinite().all()
-    torch.testing.assert_close(first, second, atol=1e-3 * max(float(second.abs().max()), 1.2), rtol=0)
+    scale = float(second.abs().max())
+    torch.testing.assert_close(first, second, atol=1e-3 * max(scale, 1.2), rtol=0)
+    # Random weights give a range of hundreds, which sharing moves by 1%. So most of each page must be far nearer.
+    assert (first - second).abs().flatten(1).median(1).values.max() <= max(5e-5 * scale, 1.2e-3)
 
 
 def assert_differs(first, second):
-    assert (first - second).abs().max() > 0.01
+    assert (first - second).abs().max() > max(5e-4 * float(second.abs().max()), 0.01)
 
 
 @contextlib.contextmanager
