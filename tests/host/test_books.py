@@ -18,7 +18,6 @@ from samecast.core.story.cast import add_character
 from samecast.dev.presets import PAPER_SHARING
 from samecast.miniature import measures, pictures
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch, write
-from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     LINES,
     NEUTRAL,
@@ -33,6 +32,7 @@ from samecast.tests.support import (
     referenced,
     refused,
     rows,
+    shallow_controlnet,
     stock,
     story,
     with_inputs,
@@ -51,10 +51,17 @@ def colour_of(drawing, page, label):
     return measures.colours(latents, measures.true_masks(latents) & (labels(drawing)[page] == label))[0]
 
 
+@cache
+def five_places():
+    """The story and its drawing, which a second pass knows only through this story."""
+    book = story(5, 256)
+    return book, draw(patch(SHARING), *book)
+
+
 @pytest.mark.main_path
 def test_one_character_in_five_places():
-    book = story(5, 256)
-    shared, unshared = draw(patch(SHARING), *book), draw(patch(NEUTRAL), *book)
+    book, shared = five_places()
+    unshared = draw(patch(NEUTRAL), *book)
     assert measures.identity(shared.latents) < 0.15 * measures.identity(unshared.latents)
     assert measures.grounds(shared.latents) == list(pictures.GROUNDS)
     assert measures.present(shared.latents).all()
@@ -84,6 +91,7 @@ def test_an_ordinary_batch_shares_all_tokens_or_the_users_masks():
     assert measures.identity(masked) < 0.4 * measures.identity(unshared)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_users_masks_replace_ours():
     book = story(["Pip", "Pip and Bo"], 256, cast_of(Pip="cat", Bo="robot"))
     masks = torch.zeros(3, 256, 256)
@@ -95,16 +103,18 @@ def test_the_users_masks_replace_ours():
         draw(patch(with_inputs(SHARING, "SubjectMask", masks=torch.ones(4, 8, 8))), *book)
 
 
+@cache
+def at_the_defaults():
+    return ksampler(patch(SHARING), *story())
+
+
 @pytest.mark.parametrize(
     "inputs",
     [{"strength": 0.5}, {"likeness_guidance": 1.0}, {"anchors": 2}, {"start_percent": 0.5}, {"end_percent": 0.5}],
     ids=str,
 )
 def test_each_sharing_input_matters(inputs):
-    book = story()
-    assert_differs(
-        ksampler(patch(with_inputs(SHARING, "SharedAttention", **inputs)), *book), ksampler(patch(SHARING), *book)
-    )
+    assert_differs(ksampler(patch(with_inputs(SHARING, "SharedAttention", **inputs)), *story()), at_the_defaults())
 
 
 @cache
@@ -126,6 +136,7 @@ def test_every_figure_on_a_page_of_two_keeps_its_look(seed):
     assert never_alone(seed)[0].max() < NEAR
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_page_with_nobody_is_drawn_as_without_sharing():
     book = story(NEVER_ALONE, SMALL, cast_of(Pip="cat", Bo="robot"))
     drawn = draw(patch(SHARING), *book)
@@ -192,11 +203,11 @@ def test_a_reference_mask_may_be_blank_or_either_way_round():
     def pages(mask):
         return draw(patch(SHARING), *story(1, 256, referenced(cat, mask))).latents
 
-    assert torch.equal(pages(torch.zeros(1, 64, 64)), pages(None))
-    assert torch.equal(pages(torch.ones(1, 64, 64)), pages(None))
-    cut_out = pages(1 - painted)
+    unmasked, cut_out = pages(None), pages(1 - painted)
+    assert torch.equal(pages(torch.zeros(1, 64, 64)), unmasked)
+    assert torch.equal(pages(torch.ones(1, 64, 64)), unmasked)
     assert torch.equal(cut_out, pages(painted))
-    assert_differs(cut_out, pages(None))
+    assert_differs(cut_out, unmasked)
     assert torch.dist(measures.colours(cut_out), measures.colours(cat)) < NEAR
 
 
@@ -220,6 +231,7 @@ def test_looks_that_could_never_fit_in_memory_are_refused(monkeypatch):
         ksampler(patch(SHARING), *story(1, cast=referenced(drawn_cat().repeat(16, 1, 1, 1))))
 
 
+@pytest.mark.usefixtures("shallow")
 def test_with_a_reference_editing_page_1_changes_no_other():
     cast, model = referenced(drawn_cat()), patch(SHARING)
     assert_equal(
@@ -229,13 +241,13 @@ def test_with_a_reference_editing_page_1_changes_no_other():
 
 @pytest.mark.parametrize("page", [1, 4])
 def test_another_take_keeps_the_character(page):
-    book, model = story(5, 256), patch(SHARING)
-    whole = draw(model, *book).latents
-    take = draw(model, *pick(*book, str(page), variation=1)).latents
-    assert_differs(take[0], whole[page - 1])
-    assert torch.dist(measures.colours(take), measures.colours(whole[:1])) < NEAR
+    book, whole = five_places()
+    take = draw(patch(SHARING), *pick(*book, str(page), variation=1)).latents
+    assert_differs(take[0], whole.latents[page - 1])
+    assert torch.dist(measures.colours(take), measures.colours(whole.latents[:1])) < NEAR
 
 
+@pytest.mark.usefixtures("shallow")
 def test_pick_pages_twice_and_on_a_plain_model():
     book = story(5)
     twice = pick(*pick(*book, "2-4"), "4")
@@ -263,23 +275,23 @@ def test_an_upscale_keeps_the_character_and_is_guided():
 
 @pytest.mark.parametrize("page", [1, 3])
 def test_inpainting_a_whole_character_brings_it_back(page):
-    (positive, latent), model = story(3, 256), patch(SHARING)
-    draft = draw(model, positive, latent).latents
-    picked, picked_latent = pick(positive, {"samples": draft}, str(page))
+    (positive, _), draft = five_places()
+    picked, picked_latent = pick(positive, {"samples": draft.latents}, str(page))
     mask = F.max_pool2d(measures.true_masks(picked_latent["samples"])[None].float(), 7, 1, 3)
     # Rubbed out, so that only the anchors can say how it looked.
     picked_latent = {"samples": picked_latent["samples"] * (1 - mask)}
-    look = measures.colours(draft[page - 1 : page])
+    look = measures.colours(draft.latents[page - 1 : page])
 
     def distances(model):
         takes = (draw(model, picked, {**picked_latent, "noise_mask": mask}, seed=seed).latents for seed in (1, 2, 3))
         return [float(torch.dist(measures.colours(take), look)) for take in takes]
 
-    assert max(distances(model)) < NEAR < fmean(distances(patch(NEUTRAL)))
+    assert max(distances(patch(SHARING))) < NEAR < fmean(distances(patch(NEUTRAL)))
 
 
+@pytest.mark.usefixtures("shallow")
 def test_each_page_gets_its_own_controlnet_hint():
-    network, hints = random_controlnet(), torch.rand(4, 128, 128, 3, generator=torch.Generator().manual_seed(0)) * 40
+    network, hints = shallow_controlnet(), torch.rand(4, 128, 128, 3, generator=torch.Generator().manual_seed(0)) * 40
 
     def pages(model, book, hints):
         inputs = {"control_net": network, "image": hints, "strength": 1.0, "start_percent": 0.0, "end_percent": 1.0}

@@ -20,8 +20,12 @@ from samecast.tests.support import story
 
 
 @pytest.fixture(scope="module")
-def flops():
-    meter = Meter()
+def meter():
+    return Meter()
+
+
+@pytest.fixture(scope="module")
+def flops(meter):
     return cache(lambda preset, pages=5: meter.story(preset, 50, pages, 1024))
 
 
@@ -35,9 +39,8 @@ def test_each_further_page_on_the_real_sdxl_unet(flops):
     assert plain / a_page(presets.FAST) >= 4
 
 
-def test_a_book_with_three_portraits_on_the_real_sdxl_unet(flops):
+def test_a_book_with_three_portraits_on_the_real_sdxl_unet(meter, flops):
     plain = 32 * flops(presets.PLAIN, 1) * 30 / 50
-    meter = Meter()
     assert 35 / 32 < meter.story(presets.Preset(SHARING), 30, 32, 1024, looks=3) / plain <= 1.17
     assert 0.5e9 < meter.cached_bytes / 3 < 0.9e9
 
@@ -49,21 +52,22 @@ def test_the_estimate_of_a_row_agrees_with_pytorchs_counter(flops):
     assert 100 * layout.flops(size) - 52 * saved == pytest.approx(flops(presets.Preset({"FreqTS": {}}), 1), rel=0.01)
 
 
+def estimated_and_counted(patches):
+    model, (positive, latent) = patch(patches), story(3)
+    # The counter knows no fused attention on a CPU.
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        result = sample(model, **{**SAMPLING, "steps": 10}, positive=positive, negative=encode(""), latent_image=latent)
+    return result.work.flops, counter.get_total_flops()
+
+
+@cache
+def plain_run():
+    return estimated_and_counted({"AdaptiveCFG": {"cutoff_percent": 1.0}})
+
+
 @pytest.mark.parametrize("patches", [presets.PAPER_PRUNING, {"FreqTS": {}}, SHARING, presets.PAPER_SHARING], ids=str)
 def test_the_reports_estimate_agrees_with_pytorchs_counter(patches):
-    def sampled(model):
-        positive, latent = story(3)
-        # The counter knows no fused attention on a CPU.
-        with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-            result = sample(
-                model, **{**SAMPLING, "steps": 10}, positive=positive, negative=encode(""), latent_image=latent
-            )
-        return result.work.flops, counter.get_total_flops()
-
-    (estimate, counted), (plain_estimate, plain) = (
-        sampled(patch(patches)),
-        sampled(patch({"AdaptiveCFG": {"cutoff_percent": 1.0}})),
-    )
+    (estimate, counted), (plain_estimate, plain) = estimated_and_counted(patches), plain_run()
     assert estimate / plain_estimate == pytest.approx(counted / plain, abs=0.005)
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from samecast.core.speed.fitted.fit import parse_fit
-from samecast.dev.random_models import lora_for
+from samecast.dev.random_models import lora_for, random_model
 from samecast.host.fitting.checkpoint import Checkpoint
 from samecast.host.sampling.ksampler import sample
 from samecast.miniature import measures
@@ -52,6 +52,7 @@ def tiny(model=None, fit="", evaluations=12, **inputs):
 
 @cache
 def fit_text():
+    """The shallow model's."""
     return tiny()[0].fit
 
 
@@ -74,20 +75,26 @@ def predicting(kind, zsnr=False):
     return stock("nodes_model_advanced.ModelSamplingDiscrete", model=model, sampling=kind, zsnr=zsnr)
 
 
+def robots(model, steps, sampler):
+    inputs = {"steps": steps, "sampler_name": sampler, "scheduler": "karras", "seed": 5}
+    return ksampler(model, encode("a robot in the sea"), empty(4, 256), **inputs)
+
+
+@cache
+def stock_robots(zsnr, steps, sampler):
+    """They serve for eps too, which is the same model in other terms."""
+    return robots(predicting("v_prediction", zsnr), steps, sampler)
+
+
 @pytest.mark.parametrize(("kind", "zsnr"), [("v_prediction", False), ("eps", False), ("v_prediction", True)])
 def test_both_step_savers_beat_fewer_steps_on_every_kind_of_schedule(kind, zsnr):
-    model = predicting(kind, zsnr)
-
-    def pages(patches, steps, sampler="dpmpp_2m"):
-        inputs = {"steps": steps, "sampler_name": sampler, "scheduler": "karras", "seed": 5}
-        return ksampler(patch(patches, model), encode("a robot in the sea"), empty(4, 256), **inputs)
-
-    converged = pages({}, 50, "deis")
-    assert measures.psnr(pages(FITTED, 1), converged) > measures.psnr(pages({}, 12), converged) + 1
+    model, converged = predicting(kind, zsnr), stock_robots(zsnr, 50, "deis")
+    fitted = measures.psnr(robots(patch(FITTED, model), 1, "dpmpp_2m"), converged)
+    assert fitted > measures.psnr(stock_robots(zsnr, 12, "dpmpp_2m"), converged) + 1
     assert "steps of its own" in tiny(model, latent_image=empty(1, 256))[0].notes[0]
-    full = pages({}, 24, "euler")
-    forecast = measures.psnr(pages({"StepForecast": {}}, 24, "euler"), full)
-    assert forecast > max(measures.psnr(pages({}, 12, "euler"), full), 30)
+    full = stock_robots(zsnr, 24, "euler")
+    forecast = measures.psnr(robots(patch({"StepForecast": {}}, model), 24, "euler"), full)
+    assert forecast > max(measures.psnr(stock_robots(zsnr, 12, "euler"), full), 30)
 
 
 @pytest.mark.main_path
@@ -106,6 +113,7 @@ def test_it_fits_once_within_its_budget_and_again_if_the_file_is_damaged(empty_u
     assert mended.fit == first.fit == file.read_text().strip()
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_samplers_own_settings_change_nothing():
     fit_text()
     result, rows = tiny(steps=51, sampler_name="euler_ancestral", scheduler="beta")
@@ -116,14 +124,15 @@ def test_the_samplers_own_settings_change_nothing():
 
 @pytest.mark.parametrize("change", ["lora", "cfg", "FreeU"])
 def test_a_nudge_costs_no_new_fit_but_shows_in_the_picture(change):
-    fit_text()
+    plain, _ = tiny()
     freeu = {"model": miniature()[0], "b1": 1.3, "b2": 1.4, "s1": 0.9, "s2": 0.2}
     model = {"lora": with_lora(0.7), "cfg": None, "FreeU": stock("nodes_freelunch.FreeU_V2", **freeu)}[change]
     result, rows = tiny(model, cfg=4.5 if change == "cfg" else 3.0)
-    assert (rows, result.fit) == (24, fit_text())
-    assert not torch.equal(result.latents, tiny()[0].latents)
+    assert (rows, result.fit) == (24, plain.fit)
+    assert not torch.equal(result.latents, plain.latents)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_fit_is_the_same_whichever_lora_was_on_when_it_was_made(empty_user_folder):
     model = with_lora(1.0)
     ksampler(model, encode("a cat"), empty(1, TINY), steps=1)
@@ -132,9 +141,12 @@ def test_a_fit_is_the_same_whichever_lora_was_on_when_it_was_made(empty_user_fol
     assert tiny()[0].fit == made
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_model_that_the_host_has_loaded_afresh_is_fitted_bare(empty_user_folder):
     # As the host does for hook LoRAs under dynamic VRAM: the same options, on other weights.
-    fresh = patch({"FittedSteps": {"evaluations": 4}}).clone(model_override=load_model().get_clone_model_override())
+    fresh = patch({"FittedSteps": {"evaluations": 4}}).clone(
+        model_override=random_model("shallow").get_clone_model_override()
+    )
     assert "made just now" in tiny(fresh, evaluations=4)[0].notes[1]
 
 
@@ -157,6 +169,7 @@ def test_checkpoints_merges_and_schedules_are_told_apart_but_precisions_are_not(
     assert Checkpoint(load_model(torch.bfloat16), clip).fingerprint() == Checkpoint(model, clip).fingerprint()
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_pasted_fit_travels(request):
     text, here = fit_text(), tiny()[0]
     folder = request.getfixturevalue("empty_user_folder")
@@ -165,6 +178,7 @@ def test_a_pasted_fit_travels(request):
     assert torch.equal(there.latents, here.latents)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_pasted_fit_for_another_case_gives_way_and_says_so():
     fit = parse_fit(fit_text())
     result, _ = tiny(fit=str(replace(fit, case=replace(fit.case, checkpoint="beef", cfg=7))))
@@ -172,6 +186,7 @@ def test_a_pasted_fit_for_another_case_gives_way_and_says_so():
     assert "The fit in the workflow is for another checkpoint and cfg." in result.notes[1]
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_fit_that_lost_its_check_hands_over_to_the_stock_pair():
     result, _ = tiny(fit=str(replace(parse_fit(fit_text()), rival="uni_pc_bh2/karras", lead=-1.5)))
     inputs = {"steps": 12, "sampler_name": "uni_pc_bh2", "scheduler": "karras"}
@@ -180,12 +195,14 @@ def test_a_fit_that_lost_its_check_hands_over_to_the_stock_pair():
     assert "at cfg 3, without LoRAs or other patches, that came 1.5 dB closer" in result.notes[0]
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_folder_that_cannot_be_written_to_costs_one_fit(empty_user_folder):
     (empty_user_folder / "samecast").touch()
     assert "cannot be written to" in tiny(evaluations=4)[0].notes[1]
     assert tiny(evaluations=4)[1] == 8
 
 
+@pytest.mark.usefixtures("shallow")
 def test_fitting_shows_progress_and_a_cancelled_fit_leaves_nothing(empty_user_folder, monkeypatch):
     seen, stock_page = [], ksampler(miniature()[0], encode("a cat"), empty(1, TINY))
 
@@ -193,10 +210,10 @@ def test_fitting_shows_progress_and_a_cancelled_fit_leaves_nothing(empty_user_fo
         seen.append((value, total))
         comfy.model_management.interrupt_current_processing(total > 100 and value > 0)
 
-    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", shown)
-    with pytest.raises(comfy.model_management.InterruptProcessingException):
-        tiny()
-    monkeypatch.undo()
+    with monkeypatch.context() as patched:
+        patched.setattr(comfy.utils, "PROGRESS_BAR_HOOK", shown)
+        with pytest.raises(comfy.model_management.InterruptProcessingException):
+            tiny()
     assert 0 < seen[-1][0] < seen[-1][1] <= 600
     assert not list(empty_user_folder.rglob("*.txt"))
     assert torch.equal(ksampler(miniature()[0], encode("a cat"), empty(1, TINY)), stock_page)
@@ -212,6 +229,7 @@ def test_fitting_shows_progress_and_a_cancelled_fit_leaves_nothing(empty_user_fo
         ({"cfg": 1.0}, "few-step model"),
     ],
 )
+@pytest.mark.usefixtures("shallow")
 def test_where_no_fit_applies_the_users_sampler_runs(inputs, reason):
     result, _ = tiny(steps=4, **inputs)
     latent = inputs.pop("latent_image", empty(1, TINY))
@@ -219,8 +237,9 @@ def test_where_no_fit_applies_the_users_sampler_runs(inputs, reason):
     assert reason in result.notes[0]
 
 
+@pytest.mark.usefixtures("shallow")
 def test_promise_3_and_the_other_step_savers_stand_aside():
-    model, book = patch({"StepForecast": {}, **FITTED, **SHARING}), story(4)
+    model, book = patch({"StepForecast": {}, **FITTED, **SHARING}), story(4, TINY)
     whole = draw(model, *book)
     assert_equal(draw(model, *pick(*book, "4")).latents[0], whole.latents[3])
     assert "Step Forecast is off, because Fitted Steps" in whole.report
@@ -234,6 +253,7 @@ def test_a_mistake_in_the_graph_is_refused_before_any_fitting(empty_user_folder)
     assert not list(empty_user_folder.iterdir())
 
 
+@pytest.mark.usefixtures("shallow")
 def test_bad_inputs_are_refused_by_the_node():
     model, clip = miniature()
     with refused("Fitted Steps", "evaluations is 50", "4 to 20"):

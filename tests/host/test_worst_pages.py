@@ -52,7 +52,7 @@ def test_every_figure_keeps_its_colour_and_pattern_at_ten_steps(row, seed):
 
 @pytest.mark.parametrize("rival", ["ConsiStory-style", "StoryDiffusion-style"])
 def test_a_rival_recipe_shares(rival):
-    theirs, unshared = (consistency.run_trial((row, Trial("tuning", 0))) for row in (rival, "Unshared"))
+    theirs, unshared = scored(rival, 0), scored("Unshared", 0)
     assert theirs.spreads["Colour"] < 0.9 * unshared.spreads["Colour"]
 
 
