@@ -10,7 +10,6 @@ from samecast.dev.presets import PAPER_SHARING
 from samecast.host.sampling.patch import patched
 from samecast.host.steps.feature import Feature
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch
-from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     LINES,
     assert_equal,
@@ -20,12 +19,13 @@ from samecast.tests.support import (
     pick,
     referenced,
     rows_run,
+    shallow_controlnet,
     stock,
     story,
     with_inputs,
 )
 
-pytestmark = pytest.mark.main_path
+pytestmark = [pytest.mark.main_path, pytest.mark.usefixtures("shallow")]
 ONE_BY_ONE = with_inputs(SHARING, "SharedAttention", pages_at_once=1)
 SMALL_CAT = drawn_cat()[..., ::2, ::2]
 
@@ -79,7 +79,7 @@ def test_a_layer_that_is_wholly_shared_reads_no_stale_memory():
 
 def test_a_batchs_hints_go_when_it_is_finished():
     hints, alive, most = torch.rand(5, 128, 128, 3), weakref.WeakSet(), 0
-    inputs = {"control_net": random_controlnet(), "image": hints, "strength": 1.0}
+    inputs = {"control_net": shallow_controlnet(), "image": hints, "strength": 1.0}
     positive, latent = story(5)
 
     class Counting(Feature):

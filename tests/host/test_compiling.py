@@ -8,11 +8,12 @@ from comfy_extras.nodes_torch_compile import skip_torch_compile_dict
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch
 from samecast.tests.support import assert_equal, empty, ksampler, stock, story
 
+pytestmark = pytest.mark.usefixtures("shallow")
 INPUTS = {"steps": 10, "cutoff_percent": 1.0}
 
 
 @pytest.fixture
-def compiled():
+def compiled(shallow):
     """A model as the stock node compiles it, and for each graph, how often it has run."""
     torch.compiler.reset()
     runs = []

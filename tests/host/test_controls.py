@@ -6,9 +6,18 @@ import pytest
 import torch
 
 from samecast.miniature.studio import SHARING, encode, patch
-from samecast.miniature.untrained import random_controlnet
-from samecast.tests.support import SMALL, assert_differs, assert_equal, ksampler, pick, refused, story
+from samecast.tests.support import (
+    SMALL,
+    assert_differs,
+    assert_equal,
+    ksampler,
+    pick,
+    refused,
+    shallow_controlnet,
+    story,
+)
 
+pytestmark = pytest.mark.usefixtures("shallow")
 # Far too bright, since a random ControlNet hardly heeds its hint.
 HINTS = 200 * torch.rand(3, 3, 4, 4, generator=torch.Generator().manual_seed(0))
 HINTS = torch.nn.functional.interpolate(HINTS, SMALL).movedim(1, 3)
@@ -18,7 +27,7 @@ class Bound(comfy.controlnet.ControlNet):
     """Its method is stored on the object, so a shallow copy still calls the original."""
 
     def __init__(self):
-        super().__init__(random_controlnet().control_model, load_device=torch.device("cpu"))
+        super().__init__(shallow_controlnet().control_model, load_device=torch.device("cpu"))
         self.get_control = self.own_control
 
     def own_control(self, *args):
@@ -58,15 +67,15 @@ def drawn(book, *controls):
 
 @pytest.mark.parametrize(("pages", "rows"), [("1-", [0, 1, 2]), ("3", [0, 1, 2]), ("2-3", [1, 2])])
 def test_each_page_gets_its_own_hints_from_a_bound_control_and_from_the_stock_one_before_it(pages, rows):
-    book, before = pick(*story(), pages), (random_controlnet(), HINTS.flip(1)[rows])
+    book, before = pick(*story(), pages), (shallow_controlnet(), HINTS.flip(1)[rows])
     ours = drawn(book, before, (Windowed(), HINTS[rows]))
-    assert_equal(ours, drawn(book, before, (random_controlnet(), HINTS[rows])))
+    assert_equal(ours, drawn(book, before, (shallow_controlnet(), HINTS[rows])))
     assert_differs(ours, drawn(book, before, (Windowed(), HINTS[rows].roll(1, 0))))
 
 
 def test_a_bound_control_that_takes_no_window_gets_each_pages_hints_too():
     book = pick(*story(), "2-3")
-    assert_equal(drawn(book, (Bound(), HINTS)), drawn(book, (random_controlnet(), HINTS)))
+    assert_equal(drawn(book, (Bound(), HINTS)), drawn(book, (shallow_controlnet(), HINTS)))
 
 
 def test_a_control_that_cannot_work_is_refused_for_the_true_cause():

@@ -186,6 +186,7 @@ def test_freqts_on_pixart_saves_work_and_is_exact_when_every_token_runs():
 
 
 @pytest.mark.parametrize("steps", [4, 8])
+@pytest.mark.usefixtures("shallow")
 def test_freqts_runs_under_lcm(steps):
     fast, plain = (draw(patch(patches), *story(1), steps=steps, sampler_name="lcm") for patches in ({"FreqTS": {}}, {}))
     assert "FreqTS is off" not in fast.report

@@ -10,9 +10,9 @@ import torch
 from samecast.core.speed.freqts.caches import StackPass
 from samecast.host.features.sharing import SharedAttention
 from samecast.miniature.studio import draw, encode, miniature, patch
-from samecast.tests.support import ALL_ON, ENOUGH_STEPS, empty, ksampler, story, with_inputs
+from samecast.tests.support import ALL_ON, ALL_ON_GUIDED, ENOUGH_STEPS, empty, ksampler, story, with_inputs
 
-pytestmark = pytest.mark.main_path
+pytestmark = [pytest.mark.main_path, pytest.mark.usefixtures("shallow")]
 
 
 @pytest.fixture
@@ -54,10 +54,10 @@ def run_out_of_memory():
 
 
 @pytest.mark.parametrize("fault", [cancel, run_out_of_memory])
-@pytest.mark.parametrize(("at_once", "layer"), [(0, 1), (0, 43), (0, 95), (0, 170), (1, 205), (1, 260)])
+@pytest.mark.parametrize(("at_once", "layer"), [(0, 1), (0, 15), (0, 32), (0, 57), (1, 68), (1, 87)])
 def test_a_fault_in_any_layer_leaves_nothing_behind(fault, layer, at_once, our_tensors):
     book, stock_job = story(), (miniature()[0], encode("a cat"), empty(1))
-    model, hooks_before = patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=at_once)), hooks()
+    model, hooks_before = patch(with_inputs(ALL_ON_GUIDED, "SharedAttention", pages_at_once=at_once)), hooks()
     if at_once not in BEFORE:
         BEFORE[at_once] = ksampler(*stock_job), ksampler(model, *book, steps=ENOUGH_STEPS)
     stock_before, ours_before = BEFORE[at_once]
@@ -82,7 +82,6 @@ def test_a_fault_in_any_layer_leaves_nothing_behind(fault, layer, at_once, our_t
     assert torch.equal(ksampler(model, *book, steps=ENOUGH_STEPS), ours_before)
 
 
-@pytest.mark.usefixtures("shallow")
 def test_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
     def peak(pages):
         most = 0
@@ -102,7 +101,6 @@ def test_what_we_hold_is_flat_in_pages_and_freed(our_tensors):
     assert peak(20) == peak(4) > 0
 
 
-@pytest.mark.usefixtures("shallow")
 def test_a_finished_run_leaves_no_cycle_that_holds_the_model(our_tensors):
     model = patch(ALL_ON)
     draw(model, *story(), steps=ENOUGH_STEPS)

@@ -24,9 +24,9 @@ from samecast.dev.random_models import lora_for, random_model
 from samecast.miniature import measures
 from samecast.miniature.model import load_model
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch
-from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     ALL_ON,
+    ALL_ON_GUIDED,
     ENOUGH_STEPS,
     LINES,
     NEUTRAL,
@@ -41,6 +41,7 @@ from samecast.tests.support import (
     pick,
     referenced,
     refused,
+    shallow_controlnet,
     stock,
     story,
     with_inputs,
@@ -58,6 +59,8 @@ class Case:
     sample: object = ksampler
     verdict: str = "works"
     words: list = field(default_factory=list)
+    # Whether it needs the miniature, since it changes little or nothing on the shallow model.
+    deep: bool = False
 
 
 def node(name, **inputs):
@@ -107,7 +110,7 @@ def masked(conditioning):
 def controlled(conditioning):
     hint = torch.linspace(0, 1, SMALL).expand(1, SMALL, 3, SMALL).mT
     return stock(
-        "ControlNetApply", conditioning=conditioning, control_net=random_controlnet(), image=hint, strength=1.0
+        "ControlNetApply", conditioning=conditioning, control_net=shallow_controlnet(), image=hint, strength=1.0
     )
 
 
@@ -150,8 +153,8 @@ def scheduled_lora(conditioning):
 
 
 @cache
-def other_miniature():
-    return load_model()
+def other_model():
+    return random_model("shallow")
 
 
 CASES = {
@@ -160,8 +163,8 @@ CASES = {
     "ControlNet": Case(positive=controlled),
     "A replaced cross-attention, as IPAdapter's": Case(regional_adapter),
     "PerturbedAttentionGuidance": Case(node("nodes_pag.PerturbedAttentionGuidance", scale=1.0)),
-    "FreeU_V2": Case(node("nodes_freelunch.FreeU_V2", b1=1.1, b2=1.2, s1=0.6, s2=0.4)),
-    "RescaleCFG": Case(node("nodes_model_advanced.RescaleCFG", multiplier=0.7)),
+    "FreeU_V2": Case(node("nodes_freelunch.FreeU_V2", b1=1.1, b2=1.2, s1=0.6, s2=0.4), deep=True),
+    "RescaleCFG": Case(node("nodes_model_advanced.RescaleCFG", multiplier=0.7), deep=True),
     "APG": Case(node("nodes_apg.APG", eta=1.0, norm_threshold=5.0, momentum=0.3)),
     "CFGOverride": Case(node("nodes_custom_sampler.CFGOverride", cfg=1.0, start_percent=0.2, end_percent=0.35)),
     "NAGuidance": Case(node("nodes_nag.NAGuidance", nag_scale=2.0, nag_alpha=0.3, nag_tau=1.5)),
@@ -175,7 +178,8 @@ CASES = {
             downscale_after_skip=True,
             downscale_method="bicubic",
             upscale_method="bicubic",
-        )
+        ),
+        deep=True,
     ),
     "ConditioningCombine": Case(positive=combined(same)),
     "ConditioningSetArea, on another prompt": Case(positive=combined(area)),
@@ -207,7 +211,7 @@ CASES = {
             positive="positive",
             negative="",
             cfg=3.0,
-            model_negative=other_miniature(),
+            model_negative=other_model(),
         )(*args, **inputs)
     ),
     "TorchCompileModel": Case(compiled),
@@ -263,6 +267,14 @@ def those(*verdicts):
     return [name for name, case in CASES.items() if case.verdict in verdicts]
 
 
+@pytest.fixture
+def case(request):
+    named = CASES[request.param]
+    if not named.deep:
+        request.getfixturevalue("shallow")
+    return named
+
+
 def run(case, patches, book, steps=ENOUGH_STEPS):
     return case.sample(case.model(patch(patches)), case.positive(book[0]), book[1], steps=steps)
 
@@ -273,20 +285,20 @@ def test_the_docs_table_says_what_is_tested():
     assert table == {name: case.verdict for name, case in CASES.items()}
 
 
-@pytest.mark.parametrize("name", those("works"))
-def test_promises_1_and_3(name):
-    case, book = CASES[name], story(2)
+@pytest.mark.parametrize("case", those("works"), indirect=True)
+def test_promises_1_and_3(case):
+    book = story(2)
 
     def alone(model, positive, latent, **inputs):
         return case.sample(case.model(model), case.positive(positive), latent, **inputs)
 
     assert_equal(run(case, NEUTRAL, book, 4), each_page_alone(*book, sample=alone))
-    assert_equal(run(case, ALL_ON, pick(*book, "2")), run(case, ALL_ON, book)[1:])
+    assert_equal(run(case, ALL_ON_GUIDED, pick(*book, "2")), run(case, ALL_ON_GUIDED, book)[1:])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in those("refused")])
-def test_sharing_stays_on_beside_other_nodes(name):
-    case, book = CASES[name], story([f"{LINES[0]} [anchor]", LINES[1]])
+@pytest.mark.parametrize("case", [name for name in CASES if name not in those("refused")], indirect=True)
+def test_sharing_stays_on_beside_other_nodes(case):
+    book = story([f"{LINES[0]} [anchor]", LINES[1]])
     shared, unshared = (
         run(case, with_inputs(SHARING, "SharedAttention", strength=strength), book, 10) for strength in (1.0, 0.0)
     )
@@ -295,10 +307,14 @@ def test_sharing_stays_on_beside_other_nodes(name):
         assert_equal(shared[0], unshared[0])
 
 
+@cache
+def without_a_stock_cache():
+    return run(Case(), SHARING, story(side=256), 30)
+
+
 @pytest.mark.parametrize("name", those("works, but pages depend on each other"))
 def test_a_stock_cache_never_gives_a_page_anothers_picture(name):
-    book = story(side=256)
-    cached, exact = run(CASES[name], SHARING, book, 30), run(Case(), SHARING, book, 30)
+    cached, exact = run(CASES[name], SHARING, story(side=256), 30), without_a_stock_cache()
     assert not torch.equal(cached, exact)
     assert measures.psnr(cached, exact) > 18
     # The last of several groups starts as fresh as if it had been picked.
@@ -312,6 +328,7 @@ def test_refusals(name):
         run(CASES[name], ALL_ON, story())
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_scheduled_lora_starts_afresh_after_a_references_mask_and_in_each_batch():
     positive, latent = story(2, 256, referenced(drawn_cat()))
     strengths, hooked = [], scheduled_lora(positive)
@@ -345,6 +362,7 @@ def test_a_t2i_adapter_keeps_steering_past_the_guidance_cut():
     assert seen == {(4, 4), (2, 2)}
 
 
+@pytest.mark.usefixtures("shallow")
 def test_all_to_all_needs_a_mask_for_every_page_picked_or_not():
     positive, latent = pick(*story(3), "2-3")
     positive = stock(
@@ -355,6 +373,7 @@ def test_all_to_all_needs_a_mask_for_every_page_picked_or_not():
         ksampler(patch(with_inputs(SHARING, "SharedAttention", all_to_all=True)), positive, latent)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_speed_nodes_give_way_to_a_patch_that_needs_every_token():
     model = CASES["SelfAttentionGuidance"].model(patch({"TokenPruning": {}, "FreqTS": {}}))
     drawn = draw(model, encode("a cat"), empty(1), steps=10)
@@ -379,6 +398,7 @@ def test_a_regional_adapter_stays_in_place_under_freqts():
     assert [int(tokens.sum()) for tokens in added] == [int((tokens & left).sum()) for tokens in ran]
 
 
+@pytest.mark.usefixtures("shallow")
 def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():
     seen = []
 
@@ -395,19 +415,25 @@ def test_an_adapter_with_a_row_for_each_page_is_told_which_pages_run():
         seen.clear()
 
 
+@cache
+def on_the_usual_backend():
+    return ksampler(patch(SHARING), *story(2, 64), steps=1)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("backend", ["basic", "pytorch", "split", "sub_quad"])
 def test_sharing_works_on_each_attention_backend_and_precision(backend, dtype, monkeypatch):
     model = load_model(dtype)
     backends, single = comfy.ldm.modules.attention, story(2, 64)
-    expected = ksampler(patch(SHARING), *single, steps=1)
+    expected = on_the_usual_backend()
     monkeypatch.setattr(backends, "optimized_attention", getattr(backends, f"attention_{backend}"))
     book = story(["Pip in the snow", "Pip and Bo in the sea [Pip left]"], 64, cast_of(Pip="cat", Bo="robot"))
-    assert ksampler(patch(ALL_ON, model), *book, steps=10).isfinite().all()
+    assert ksampler(patch(ALL_ON_GUIDED, random_model("shallow", dtype)), *book, steps=10).isfinite().all()
     error = (ksampler(patch(SHARING, model), *single, steps=1) - expected).abs().mean()
     assert error < (1e-5 if dtype == torch.float32 else 0.02)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_an_attention_override_that_drops_masks_changes_no_page():
     used = []
 
@@ -423,10 +449,10 @@ def test_an_attention_override_that_drops_masks_changes_no_page():
 
 
 def test_low_memory_loading_with_a_lora():
-    book, model = story(), CASES["LoRA"].model(load_model())
-    expected = ksampler(patch(ALL_ON, model), *book, steps=ENOUGH_STEPS)
+    book, model = story(), CASES["LoRA"].model(random_model("shallow"))
+    expected = ksampler(patch(ALL_ON_GUIDED, model), *book, steps=ENOUGH_STEPS)
     comfy.model_management.unload_all_models()
-    model = patch(ALL_ON, model)
+    model = patch(ALL_ON_GUIDED, model)
 
     def load_a_little(executor, *args, **kwargs):
         patcher = executor.class_obj.model_patcher
@@ -447,7 +473,7 @@ def test_other_unets_share_and_speed_up(family):
     assert_equal(plain, each_page_alone(*book, model, **inputs))
     shared = ksampler(patch(SHARING, model), *book, **inputs)
     assert_equal(shared[0], plain[0])
-    assert not torch.allclose(shared[1], plain[1], atol=1e-2)
+    assert_differs(shared[1], plain[1])
     assert ksampler(patch(ALL_ON, model), *book, **inputs).isfinite().all()
 
     ordinary = {"positive": encode("a cat"), "latent": empty(1), "cutoff_percent": 1.0, **inputs}

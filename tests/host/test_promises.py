@@ -166,6 +166,7 @@ def test_a_model_without_transformer_blocks_is_refused(node):
         patch({node: {}}, random_model("no attention", filled=False))
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_run_whose_hooks_never_fire_stops():
     model = patch(SHARING)
     model.set_model_unet_function_wrapper(
@@ -179,6 +180,7 @@ def test_a_run_whose_hooks_never_fire_stops():
     ("tag", "row", "label", "sharing"),
     [("", 2, "Pip's portrait", {}), ("[anchor]", 1, "Page 2", {}), ("", 1, "Page 2", {"all_to_all": True})],
 )
+@pytest.mark.usefixtures("shallow")
 def test_a_source_that_turns_non_finite_stops_the_run(tag, row, label, sharing):
     positive, latent = story([LINES[0], f"{LINES[1]} {tag}"])
     positive[0][0][row, 3] = torch.nan
@@ -186,6 +188,7 @@ def test_a_source_that_turns_non_finite_stops_the_run(tag, row, label, sharing):
         ksampler(patch(with_inputs(SHARING, "SharedAttention", **sharing)), positive, latent, steps=10)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_report_says_when_nothing_was_shared():
     assert "Nothing was shared" in draw(patch(SHARING), *story(["a wood [nobody]"]), steps=2).report
     assert "no Shared Attention Patch" in draw(miniature()[0], *story(), steps=2).report

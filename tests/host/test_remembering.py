@@ -16,11 +16,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from samecast.benchmarks.tally import Counter, Step
-from samecast.dev.random_models import FAMILIES, lora_for, random_model
+from samecast.dev.random_models import lora_for, random_model
 from samecast.host.caching.caches import KEY_VALUES, forget
 from samecast.miniature.model import load_model
 from samecast.miniature.studio import SHARING, cast_of, draw, encode, miniature, patch, run_node
-from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     ALL_ON,
     ENOUGH_STEPS,
@@ -31,6 +30,7 @@ from samecast.tests.support import (
     pick,
     referenced,
     rows_run,
+    shallow_controlnet,
     stock,
     story,
     with_inputs,
@@ -98,6 +98,7 @@ def test_a_new_name_keeps_the_portrait_and_its_keys():
     assert redraw([], book=story(["Kit hides [seed 1]", "Kit hides away"], TINY, cast_of(Kit="cat"))) == 1
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_report_says_which_pages_were_drawn_and_the_masks_are_the_same():
     def drawn(lines):
         return draw(patch(SHARING), *story(lines), steps=3)
@@ -265,6 +266,7 @@ def mixing(model):
     ],
     ids=["pack", "stock", "key"],
 )
+@pytest.mark.usefixtures("shallow")
 def test_what_cannot_be_fingerprinted_is_drawn_again(memory, model, values, named):
     positive, latent = story(3, TINY)
     drawn = draw(model(patch(SHARING)), [[positive[0][0], positive[0][1] | values]], latent, steps=2)
@@ -278,7 +280,7 @@ def with_lora(strength):
     return comfy.sd.load_lora_for_models(model, None, lora_for(model), strength, 0.0)[0] if strength else model
 
 
-CONTROL = cache(lambda: random_controlnet(FAMILIES["shallow"][1]))
+CONTROL = cache(shallow_controlnet)
 POOL = [
     "Pip naps",
     "Bo sits",

@@ -11,7 +11,6 @@ from samecast.core.story.story import parse_story
 from samecast.host.prompts import book_of
 from samecast.host.sampling.ksampler import sample
 from samecast.miniature.studio import SAMPLING, SHARING, cast_of, encode, miniature, patch, run_node
-from samecast.miniature.untrained import random_controlnet
 from samecast.tests.support import (
     LINES,
     assert_differs,
@@ -20,6 +19,7 @@ from samecast.tests.support import (
     ksampler,
     pick,
     refused,
+    shallow_controlnet,
     stock,
     story,
 )
@@ -109,8 +109,9 @@ def test_pinning_changes_no_picture_and_a_reworded_page_moves_no_other():
     assert_equal(reworded.latents[1:], first.latents[1:])
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_pinned_look_keeps_its_hint_when_its_page_is_reworded():
-    control, hints = random_controlnet(), torch.rand(2, TINY, TINY, 3, generator=torch.Generator().manual_seed(0))
+    control, hints = shallow_controlnet(), torch.rand(2, TINY, TINY, 3, generator=torch.Generator().manual_seed(0))
 
     def hinted(first):
         positive, latent = story([f"{first} [seed 1]", LINES[1], f"[look Pip] {LINES[0]} [seed 1]"], TINY)
@@ -128,11 +129,13 @@ def test_after_pin_cutting_one_of_two_like_lines_spares_the_other():
     assert_equal(drawn([*pins[:2], *pins[3:]]).latents[2], first.latents[3])
 
 
+@pytest.mark.usefixtures("shallow")
 def test_pinning_from_another_take_pins_the_book_as_it_is():
     take = result_of(*pick(*story(LINES, TINY), "4", 2))
     assert pinned(LINES, take) == pinned(LINES, drawn(LINES))
 
 
+@pytest.mark.usefixtures("shallow")
 def test_unpin_spares_typed_seeds_and_keeps_words_apart():
     text = "Pip [seed 1]runs\r\n2. Pip sits // check\r\n"
     result = drawn(text.splitlines())
@@ -143,6 +146,7 @@ def test_unpin_spares_typed_seeds_and_keeps_words_apart():
     assert remove_pins(pins, written, ["1", *seeds]) == text.replace("[seed 1]", "")
 
 
+@pytest.mark.usefixtures("shallow")
 def test_one_mask_for_several_picked_pages_is_refused():
     positive, latent = story(3, TINY)
     picked, picked_latent = pick(positive, {"samples": result_of(positive, latent).latents}, "1-3")
@@ -153,6 +157,7 @@ def test_one_mask_for_several_picked_pages_is_refused():
     assert_equal(result_of(picked, picked_latent | {"noise_mask": masks}).latents[1], picked_latent["samples"][1])
 
 
+@pytest.mark.usefixtures("shallow")
 def test_page_prompts_give_each_crop_its_own_prompt_on_an_unpatched_model():
     positive, latent = story([LINES[0], LINES[1] + " very" * 80, *LINES[2:4]], TINY)
     picked, _ = pick(positive, latent, "2-4")

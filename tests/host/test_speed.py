@@ -56,6 +56,7 @@ def test_each_node_works_alone_on_any_prompt(node, decibels):
         ({"steps": 3, "sampler_name": "lcm"}, "the LCM sampler takes few", "there are fewer than 4 steps"),
     ],
 )
+@pytest.mark.usefixtures("shallow")
 def test_few_steps_turn_the_speed_nodes_off(inputs, reason, of_freqts):
     prompt = (encode("a cat"), empty(1))
     drawn = draw(patch(SPEED), *prompt, **inputs)
@@ -68,6 +69,7 @@ def test_few_steps_turn_the_speed_nodes_off(inputs, reason, of_freqts):
 @pytest.mark.parametrize(
     ("inputs", "reason"), [({"cfg": 1.0}, "at cfg 1"), ({"sampler_name": "euler_cfg_pp"}, "the sampler or")]
 )
+@pytest.mark.usefixtures("shallow")
 def test_the_cut_backs_off(inputs, reason):
     prompt = (encode("a cat"), empty(1))
     drawn = draw(miniature()[0], *prompt, steps=10, **inputs)
@@ -76,6 +78,7 @@ def test_the_cut_backs_off(inputs, reason):
 
 
 @pytest.mark.main_path
+@pytest.mark.usefixtures("shallow")
 def test_past_the_cut_a_page_is_as_at_cfg_1():
     assert_equal(
         ordinary(patch({"AdaptiveCFG": {"cutoff_percent": 0.0}}), steps=10), ordinary(miniature()[0], steps=10, cfg=1.0)
@@ -103,12 +106,14 @@ def test_a_neighbour_that_stops_its_guidance_changes_no_page():
 
 @pytest.mark.parametrize(("sampler", "passes"), [("euler", 12), ("heun", 23)])
 @pytest.mark.main_path
+@pytest.mark.usefixtures("shallow")
 def test_the_forecast_skips_its_share_of_steps(sampler, passes):
     model, calls = counted(patch({"StepForecast": {"skip": 0.5}}))
-    ordinary(model, 1, sampler_name=sampler)
+    ksampler(model, encode("a cat"), empty(1), steps=24, sampler_name=sampler)
     assert len(calls) == passes
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_report_says_when_the_forecast_skips_fewer_steps_than_asked():
     report = draw(patch({"StepForecast": {"skip": 0.7}}), encode("a cat"), empty(1), steps=14).report
     assert "Step Forecast skips 4 steps only, to leave 10 real ones." in report
@@ -142,6 +147,7 @@ def test_a_small_cache_budget_changes_no_page(prompt):
     assert_equal(grouped.latents, draw(patch(patches), *job, **inputs).latents)
 
 
+@pytest.mark.usefixtures("shallow")
 def test_the_scores_and_the_schedule_each_change_the_selection():
     default = ordinary(patch({"FreqTS": {}}), steps=12)
     assert_differs(ordinary(patch({"FreqTS": {"score": "amplitude"}}), steps=12), default)

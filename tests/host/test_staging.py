@@ -126,6 +126,7 @@ def test_a_places_reference_sets_its_look():
 
 
 @pytest.mark.main_path
+@pytest.mark.usefixtures("shallow")
 def test_a_characters_lora_acts_on_its_own_pages_as_the_stock_hook_does():
     hooks, lines = lora(), ["Pip runs", "Bo runs", "Pip and Bo"]
     drawn = ksampler(patch(NEUTRAL), *story(lines, cast=cast_with(hooks)))
@@ -175,6 +176,7 @@ def test_what_would_give_a_page_anothers_lora_is_refused():
 
 
 @pytest.mark.main_path
+@pytest.mark.usefixtures("shallow")
 def test_a_negative_is_added_to_its_own_page_as_the_stock_concat_does():
     book, usual = story(["Pip [negative robot, snow]", "Pip runs"]), encode("fish")
     joined = stock("ConditioningConcat", conditioning_to=usual, conditioning_from=encode("robot, snow"))
