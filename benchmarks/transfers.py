@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import mmap
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import comfy.model_management
@@ -25,6 +25,8 @@ _STEPS = 3
 _READ_WEIGHTS = {"convolution", "mm", "addmm", "native_group_norm", "native_layer_norm"}
 # In numbers. Ten latents of 1024 pixels have fewer.
 _LARGE = 700_000
+# Each operation's result on the meta device, by its inputs' shapes, since that device is slow.
+_SHAPED: dict[Hashable, Any] = {}
 
 
 class Traffic(NamedTuple):
@@ -95,8 +97,12 @@ def _without_arithmetic(operation: Any, args: Sequence[Any], kwargs: dict[str, A
         return second_device.compute(operation, args, kwargs)
     if operation._schema.is_mutable:
         return kwargs.get("out", args[0])
-    args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-    return tree_map_only(Tensor, _zeros_like, operation(*args, **kwargs))
+    inputs = tree_leaves((args, kwargs))
+    key = (operation, *((arg.shape, arg.stride(), arg.dtype) if isinstance(arg, Tensor) else arg for arg in inputs))
+    if key not in _SHAPED:
+        args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+        _SHAPED[key] = operation(*args, **kwargs)
+    return tree_map_only(Tensor, _zeros_like, _SHAPED[key])
 
 
 def on_sdxl(side: int, shared: bool) -> Traffic:
