@@ -15,6 +15,8 @@ _MAP_SCALE = 4
 # CLIP encodes this many tokens at a time, of which two mark the ends.
 CHUNK = 77
 WHOLE_EVERY = 3
+# Image pixels to a latent pixel, each way.
+PIXELS = 8
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,7 @@ from torch import Tensor
 from ..core.book.book import Book, Prompt
 from ..core.cache import DRAWING_BUDGET, Cache
 from ..core.errors import SamecastError
-from ..core.layout import CHUNK
-from ..core.output.result import PIXELS
+from ..core.layout import CHUNK, PIXELS
 from ..core.story.story import Mistake, Story, refuse
 from .hooks import group_of, hooked_clip, hooks_for
 from .tokens import Locator
@@ -145,8 +144,12 @@ def is_regional(values: Cond) -> bool:
     return "area" in values or "mask" in values
 
 
-def empty_latent(count: int, width: int, height: int) -> Tensor:
-    return torch.zeros(count, 4, height // PIXELS, width // PIXELS, device=comfy.model_management.intermediate_device())
+def empty_latent(count: int, width: int, height: int) -> dict[str, Any]:
+    """The sampler fits it to the model's own channels and scale."""
+    samples = torch.zeros(
+        count, 4, height // PIXELS, width // PIXELS, device=comfy.model_management.intermediate_device()
+    )
+    return {"samples": samples, "downscale_ratio_spacial": PIXELS}
 
 
 def _encoded(clip: Any, texts: Sequence[str], hooks: Sequence[tuple[Any, ...]]) -> list[Conditioning]:

@@ -92,9 +92,8 @@ class SavePages(WritingNode):
         origin = origin_of(graph, graph.node, len(images))
         with opened(book, _SAVE) as folder:
             saved = save_pages(folder, drawn, map(to_picture, images), origin, texts_for(cls, folder))
-            return pages_shown(folder, saved.versions) | {
-                "samecast_report": ["\n".join(saved.report(folder.path.name))]
-            }
+        report = "\n".join(saved.report(folder.path.name))
+        return pages_shown(folder, saved.versions) | {"samecast_report": [report]}
 
 
 class LoadPages(BookNode):

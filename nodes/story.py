@@ -10,7 +10,6 @@ from comfy_api.latest import io
 
 from ..core import limits
 from ..core.errors import SamecastError, check_range
-from ..core.output.result import PIXELS
 from ..core.story.cast import Cast
 from ..core.story.ranges import parse_pages
 from ..core.story.story import Mistake, read_story
@@ -64,11 +63,9 @@ class StoryPrompts(io.ComfyNode):
         positive = encode_story(clip, story, mistakes, (width, height))
         book = story_in(positive, "Story Prompts")
         parts = book.by_size(book.shown)
-        latents = (empty_latent(len(part), *book.size_of(part[0])) for part in parts)
         return io.NodeOutput(
             [show_pages(positive, shown=part) for part in parts],
-            # The sampler fits an empty latent to the model's own channels and scale.
-            [{"samples": latent, "downscale_ratio_spacial": PIXELS} for latent in latents],
+            [empty_latent(len(part), *book.size_of(part[0])) for part in parts],
             "\n".join(page.prompt for page in story.pages[: story.count]),
         )
 

@@ -12,11 +12,9 @@ from torch import Tensor
 from ..book.book import Book
 from ..book.pictures import Picture, Portrait
 from ..cache import Drawing
+from ..layout import PIXELS
 from ..masks.regions import labels_to_mask
 from ..sharing.plan import Plan
-
-# Image pixels to a latent pixel, each way.
-PIXELS = 8
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import ClassVar
 from ..book.book import Book
 from ..book.making import Job
 from ..book.pictures import Page, Picture, Reference
+from ..layout import PIXELS
 from ..sharing.plan import plan_run
 from ..sharing.routing import routing_for
 from ..sharing.settings import Masking, Sharing
@@ -21,8 +22,6 @@ from .keys import UNKNOWN, Key, Settings, digest
 from .lines import earlier_lines, line_keys, words_of
 from .record import Line
 from .versions import Version
-
-_PIXELS = 8
 
 
 @dataclass
@@ -56,7 +55,7 @@ def slot_of(story: Story, picture: Picture) -> Hashable:
 
 
 class Contents:
-    """It needs no model. `settings` and `hints` are the record's, unless they are given.
+    """A story's entries in a folder, found without a model. `settings` and `hints` are the record's, unless they are given.
 
     The pictures in `adopted` are taken to have been drawn under these settings, wherever nothing else was.
     """
@@ -73,10 +72,9 @@ class Contents:
         self.hints = folder.record.hints if hints is None else hints
         self._book, self._adopted = replace(book, shown=tuple(range(book.story.count))), adopted
         width, height = self._book.size_of(0)
-        job = Job(book.story.count, (height // _PIXELS, width // _PIXELS), max(self.settings.seed, 0))
-        sharing = (
-            Sharing(anchors=self.settings.views, all_to_all=self.settings.all_to_all) if self.settings.views else None
-        )
+        job = Job(book.story.count, (height // PIXELS, width // PIXELS), max(self.settings.seed, 0))
+        views, all_to_all = self.settings.views, self.settings.all_to_all
+        sharing = Sharing(anchors=views, all_to_all=all_to_all) if views else None
         self.plan = plan_run(self._book, job, routing_for(sharing, Masking(), cfg=2), None)
 
         self._lines = line_keys(self.story)
@@ -185,9 +183,5 @@ class Contents:
 
     def _identity(self, entry: Entry) -> str:
         """A portrait that was edited is another look."""
-        source = self.source(entry)
-        return (
-            source.id
-            if source and source.parent and entry.picture.index >= len(self.story.pages)
-            else entry.key.identity
-        )
+        source, is_a_portrait = self.source(entry), entry.picture.index >= len(self.story.pages)
+        return source.id if source and source.parent and is_a_portrait else entry.key.identity

@@ -42,8 +42,8 @@ def earlier_lines(story: Story, lines: Sequence[Line]) -> dict[int, Line]:
 
     # Of several like lines, a kept one must find its own picture, and so must one that has not moved.
     pair(
-        lambda page: (page.text.casefold(), page.tags.keep or page.number),
-        lambda line: (line.text, line.kept or line.number),
+        lambda page: (page.text.casefold(), "kept" if page.tags.keep else page.number),
+        lambda line: (line.text, "kept" if line.kept else line.number),
     )
     free = {at: line for at, line in free.items() if line.number}
     pair(lambda page: (page.text.casefold(), page.number), lambda line: (line.text, line.number))

@@ -40,12 +40,11 @@ def painted_elsewhere(contents: Contents, index: int, painting: str) -> str:
 
     `painting` stands for the mask and the page number that was typed for it, so another number binds it anew.
     """
+    if not painting:
+        return ""
     versions = contents.folder.versions
     drawings = [versions.drawing_of(entry.version).id if entry.version else "" for entry in contents.pages]
-    if (
-        not painting
-        or (drawing := contents.folder.record.masks.setdefault(painting, drawings[index])) == drawings[index]
-    ):
+    if (drawing := contents.folder.record.masks.setdefault(painting, drawings[index])) == drawings[index]:
         return ""
     where = f"is now page {drawings.index(drawing) + 1}" if drawing in drawings else "has left the book"
     return f"Page {index + 1} was left alone, because the mask was painted for a picture that {where}."

@@ -75,19 +75,16 @@ def publish(contents: Contents) -> None:
         record.first_cast = "-"
     lines = []
     for page, entry in zip(story.pages, contents.pages, strict=False):
-        last = (
-            (entry.version.id, entry.key)
-            if entry.version
-            else entry.before and (entry.before.version, entry.before.key)
-        )
+        earlier = entry.before and (entry.before.version, entry.before.key)
+        last = (entry.version.id, entry.key) if entry.version else earlier
         lines += [Line(page.text.casefold(), words_of(page), page.number, *last, page.tags.keep)] if last else []
     followed = {entry.before for entry in contents.pages} | {line.text for line in lines}
     lines += [replace(line, number=0) for line in record.lines if line.kept and followed.isdisjoint([line, line.text])]
     looks, had = contents.looks, {replace(member, look=""): member.look for member in record.cast}
     record.settings, record.hints, record.lines, record.cast = contents.settings, dict(contents.hints), lines, []
     for member in story.cast:
-        # A cast that was loaded from this very book must load the same again.
         usual, described = Look(member.name), Member.of(member, "")
+        # A cast that was loaded from this very book must load the same again.
         look = folder.versions.by_id.get(member.origin) or source_of(contents, usual, *looks.get(usual, ())[:1])
         record.cast.append(replace(described, look=look.id if look else had.get(described, "")))
     folder.save()

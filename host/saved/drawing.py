@@ -10,7 +10,7 @@ from ...core.book.pictures import Picture
 from ...core.cache import Drawing
 from ...core.errors import SamecastError
 from ...core.output.report import write_report
-from ...core.output.result import PIXELS, Result
+from ...core.output.result import Result
 from ...core.saved.contents import Contents, Entry
 from ...core.saved.files import check_room
 from ...core.saved.folder import Folder
@@ -62,10 +62,8 @@ def draw_book(folder: Folder, parts: Sequence[Part], tools: Tools) -> tuple[Cont
         label = f"page-{picture.index + 1:03}" if is_a_page else "portrait"
         made = Version(label, image.size, [entry.key], names=picture.names)
         in_the_book = is_a_page and main.pages[picture.index].key == entry.key
-        data, png = (
-            data_of(picture, drawing, not is_a_page or bool(book.story.anchor_tags[picture.index])),
-            as_png(image, tools.texts),
-        )
+        is_read = not is_a_page or bool(book.story.anchor_tags[picture.index])
+        data, png = data_of(picture, drawing, is_read), as_png(image, tools.texts)
         with folder.locked:
             entry.version = folder.versions.add(made, png, data)
             folder.show({picture.index + 1: entry.version} if in_the_book else {})
@@ -118,9 +116,6 @@ def _sampled(part: Part, sources: Sources, save: Save, tools: Tools) -> Iterator
     waiting = [index for index in part.book.shown if not pages[index].version]
     for start in range(0, len(waiting), _PAGES_A_SAMPLING):
         if shown := tuple(index for index in waiting[start:][:_PAGES_A_SAMPLING] if not pages[index].version):
-            latent = {
-                "samples": empty_latent(len(shown), *part.book.size_of(shown[0])),
-                "downscale_ratio_spacial": PIXELS,
-            }
+            latent = empty_latent(len(shown), *part.book.size_of(shown[0]))
             positive = show_pages(part.positive, shown=shown)
             yield tools.sample(sources, save, positive, negative=part.negative, latent_image=latent)

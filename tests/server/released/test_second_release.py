@@ -16,6 +16,7 @@ from samecast.tests.server.released.checks import assert_inputs_keep_their_value
 
 STORED = Path(__file__).with_name("0.2.0")
 BOOK = STORED / "saved" / "book"
+SAMPLING = ("model", "positive", "negative", "seed", "steps", "cfg", "sampler_name", "scheduler")
 
 
 def graph_of(sample):
@@ -99,3 +100,14 @@ def test_a_saved_book_loads_whole_and_saving_it_again_loses_nothing(client):
     # The retouch is still page 2, and the line that was cut gets its page back.
     _, retouched, _, returned = loaded("\nPip in the city")
     assert_same_to_rounding([retouched, returned], [pages[1], *unused])
+
+
+def test_draw_book_takes_over_a_saved_book_under_keys_that_must_never_change(client):
+    folder, graph = shutil.copytree(BOOK, client.output / "taken over"), graph_of("saved")
+    given = {name: value for name, value in graph["sampler"]["inputs"].items() if name in SAMPLING}
+    graph = {key: node for key, node in graph.items() if key not in ("sampler", "decode", "save")}
+    graph["draw"] = {"class_type": "SamecastDrawBook", "inputs": given | {"vae": ["model", 2], "book": folder.name}}
+    assert client.run(graph)["draw"]["samecast_report"][0].startswith("Nothing was drawn")
+    assert_same_to_rounding(pictures_in(folder, "page-*"), pictures_in(BOOK, "page-*"))
+    key = json.loads((folder / "samecast-book.json").read_bytes())["lines"][0]["key"]
+    assert " ".join(key[part] for part in ("words", "looks", "model", "sampler", "conditioning")) == "X"
