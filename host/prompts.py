@@ -146,9 +146,8 @@ def is_regional(values: Cond) -> bool:
 
 def empty_latent(count: int, width: int, height: int) -> dict[str, Any]:
     """The sampler fits it to the model's own channels and scale."""
-    samples = torch.zeros(
-        count, 4, height // PIXELS, width // PIXELS, device=comfy.model_management.intermediate_device()
-    )
+    device = comfy.model_management.intermediate_device()
+    samples = torch.zeros(count, 4, height // PIXELS, width // PIXELS, device=device)
     return {"samples": samples, "downscale_ratio_spacial": PIXELS}
 
 

@@ -55,7 +55,7 @@ def slot_of(story: Story, picture: Picture) -> Hashable:
 
 
 class Contents:
-    """A story's entries in a folder, found without a model. `settings` and `hints` are the record's, unless they are given.
+    """A story's entries in a folder, found without a model. `settings` and `hints` default to the record's.
 
     The pictures in `adopted` are taken to have been drawn under these settings, wherever nothing else was.
     """
