@@ -10,7 +10,7 @@ import torch
 from samecast.core import limits
 from samecast.core.book.zones import free_positions, inside_zones, zones_of
 from samecast.core.masks.regions import BACKGROUND, clothes_label
-from samecast.core.saved.index import line_id
+from samecast.core.saved.first_format import line_id
 from samecast.core.sharing.routing import Trait
 from samecast.core.story.cast import add_character, add_place
 from samecast.core.story.story import parse_story
@@ -239,7 +239,7 @@ def test_an_outfits_pages_see_both_looks_at_once_in_place_of_their_own_figure():
 
 def test_every_tag_that_changes_a_picture_outdates_its_saved_page():
     tags = ["", "[Pip wears a hat]", "[Pip wears a cape]", "[Pip close]", "[size 64x128]", "[negative rain]"]
-    assert len({line_id(page(f"Pip {tag}"), 0) for tag in [*tags, "[Pip foreground]"]}) == len(tags) + 1
+    assert len({line_id(page(f"Pip {tag}")) for tag in [*tags, "[Pip foreground]"]}) == len(tags) + 1
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5])

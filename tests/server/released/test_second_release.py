@@ -17,6 +17,7 @@ from samecast.tests.server.released.checks import assert_inputs_keep_their_value
 STORED = Path(__file__).with_name("0.2.0")
 BOOK = STORED / "saved" / "book"
 SAMPLING = ("model", "positive", "negative", "seed", "steps", "cfg", "sampler_name", "scheduler")
+KEY = "256572554b05 3a9c75500d23 1ff08a1e86e1 f22b17d86e86 108c495a61b2"
 
 
 def graph_of(sample):
@@ -110,4 +111,4 @@ def test_draw_book_takes_over_a_saved_book_under_keys_that_must_never_change(cli
     assert client.run(graph)["draw"]["samecast_report"][0].startswith("Nothing was drawn")
     assert_same_to_rounding(pictures_in(folder, "page-*"), pictures_in(BOOK, "page-*"))
     key = json.loads((folder / "samecast-book.json").read_bytes())["lines"][0]["key"]
-    assert " ".join(key[part] for part in ("words", "looks", "model", "sampler", "conditioning")) == "X"
+    assert " ".join(key[part] for part in ("words", "looks", "model", "sampler", "conditioning")) == KEY
