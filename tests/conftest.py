@@ -58,17 +58,25 @@ def memory(monkeypatch):
 
 
 @cache
-def shallow_model():
+def shallow_model(exact):
+    import torch
+
     from samecast.dev.random_models import random_model
     from samecast.miniature.model import load_clip
 
-    return random_model("shallow"), load_clip()
+    return random_model("shallow", torch.float64 if exact else torch.float32), load_clip()
 
 
 @pytest.fixture
 def shallow(monkeypatch):
     """Puts a far quicker model with random weights in the miniature's place, for tests of what equals what."""
-    monkeypatch.setattr("samecast.miniature.studio._loaded", lambda _: shallow_model())
+    monkeypatch.setattr("samecast.miniature.studio._loaded", lambda _: shallow_model(False))
+
+
+@pytest.fixture
+def exact(monkeypatch):
+    """As `shallow`, in fp64. Batches of two sizes round differently, which in fp32 can tip a speed node's choice."""
+    monkeypatch.setattr("samecast.miniature.studio._loaded", lambda _: shallow_model(True))
 
 
 @pytest.fixture(autouse=True)

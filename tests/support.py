@@ -43,7 +43,7 @@ NEUTRAL = {
 SPEED = {"TokenPruning": {}, "FreqTS": {}, "StepForecast": {"skip": 0.2}, "AdaptiveCFG": {"similarity": 0.9995}}
 ALL_ON = {**SHARING, **SPEED}
 # The shallow model's two branches are so alike that the usual similarity ends its guidance after two steps.
-ALL_ON_GUIDED = {**ALL_ON, "AdaptiveCFG": {"similarity": 0.9999999}}
+ALL_ON_GUIDED = {**ALL_ON, "AdaptiveCFG": {"similarity": 0.999999}}
 # The fewest steps at which every speed node does something.
 ENOUGH_STEPS = 12
 

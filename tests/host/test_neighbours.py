@@ -271,7 +271,7 @@ def those(*verdicts):
 def case(request):
     named = CASES[request.param]
     if not named.deep:
-        request.getfixturevalue("shallow")
+        request.getfixturevalue("exact" if request.function is test_promises_1_and_3 else "shallow")
     return named
 
 

@@ -86,7 +86,7 @@ def test_the_cut_saves_a_quarter_of_the_rows(by_node):
     assert "Drew pages 1-5, for about 25% less work than plain sampling." in report
 
 
-@pytest.mark.usefixtures("shallow")
+@pytest.mark.usefixtures("exact")
 def test_pages_do_not_depend_on_batching(monkeypatch):
     book = story([*UNEQUAL[:3], LINES[4]])
     alone = ksampler(patch(with_inputs(ALL_ON, "SharedAttention", pages_at_once=1)), *book, steps=ENOUGH_STEPS)
@@ -102,7 +102,7 @@ def test_pages_do_not_depend_on_batching(monkeypatch):
     assert {shape[0] for shape in calls} == {1}
 
 
-@pytest.mark.usefixtures("shallow")
+@pytest.mark.usefixtures("exact")
 def test_editing_moving_and_inserting_lines_changes_no_other_page():
     inputs = {"steps": ENOUGH_STEPS, "sampler_name": "dpmpp_2m_sde"}
     before = ksampler(patch(ALL_ON), *story(4), **inputs)

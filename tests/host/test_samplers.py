@@ -33,7 +33,7 @@ TINY = 64
 
 
 @pytest.mark.parametrize("inputs", CASES, ids=lambda inputs: "-".join(inputs.values()))
-@pytest.mark.usefixtures("shallow")
+@pytest.mark.usefixtures("exact")
 def test_promises_1_and_3(inputs):
     book = story(2, TINY)
     assert_equal(ksampler(patch(NEUTRAL), *book, steps=3, **inputs), each_page_alone(*book, steps=3, **inputs))

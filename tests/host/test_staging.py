@@ -77,7 +77,7 @@ def by_page(model, positive, latent, **inputs):
 
 
 @pytest.mark.parametrize(("patches", "steps"), [(SHARING, 4), (ALL_ON, ENOUGH_STEPS)], ids=["sharing", "all on"])
-@pytest.mark.usefixtures("shallow")
+@pytest.mark.usefixtures("exact")
 def test_with_everything_at_once_a_picked_page_equals_the_books(patches, steps):
     book, model = story(EVERYTHING, cast=cast_with(lora(), outfit="a scarf")), patch(patches)
     inputs = {"steps": steps, "sampler_name": "euler_ancestral"}
