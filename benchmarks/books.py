@@ -54,7 +54,7 @@ def reference(trial: Trial, model: Any, side: int = pictures.SIZE) -> Found:
     rng, kind = np.random.default_rng(trial.seed), trial.kinds[0]
     pattern = str(rng.choice(list(pictures.PATTERNS)))
     figure = pictures.Figure(kind, rng.random(), 0, rng.uniform(10, 22), rng.uniform(10, 20), 9, pattern=pattern)
-    picture = to_latent(torch.from_numpy(pictures.draw([figure], trial.scenes[0].ground, (0.7, 0.8, 0.9))).float())
+    picture = to_latent(torch.from_numpy(pictures.draw([figure], pictures.backdrop(trial.scenes[0].ground, (0.7, 0.8, 0.9)))).float())
     given = {"samples": F.interpolate(picture[None], side, mode="area")}
     (cast,) = run_node("Character", name="Pip", description=f"a {kind}", subject=kind, reference=given)
     latents = trial.draw(model, cast, [scene.line("Pip") for scene in trial.scenes]).latents.cpu()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from ..miniature.pictures import Figure, draw
+from ..miniature.pictures import Figure, backdrop, draw
 from ..miniature.studio import SIDE
 from .client import Client
 from .paths import WORKFLOWS
@@ -35,7 +35,7 @@ def on_miniature(client: Client, name: str, folder: Path = WORKFLOWS) -> Workflo
     with tempfile.TemporaryDirectory() as scratch:
         for node in workflow.nodes("LoadImage"):
             who = node["title"].split()[-1]
-            planes = draw([_FIGURES.get(who, _FIGURES["Pip"])], "snow", (0.7, 0.8, 0.9))
+            planes = draw([_FIGURES.get(who, _FIGURES["Pip"])], backdrop("snow", (0.7, 0.8, 0.9)))
             # Transparent pixels are the mask: here, the middle of a page to repaint.
             planes[3] = 1
             planes[3, 6:26, 6:26] = who != "page"

@@ -14,7 +14,7 @@ from samecast.miniature.reading import read_one, read_two
 
 
 def latent_of(*figures):
-    return to_latent(torch.from_numpy(pictures.draw(list(figures), "sea", (0.7, 0.8, 0.9))).float())
+    return to_latent(torch.from_numpy(pictures.draw(list(figures), pictures.backdrop("sea", (0.7, 0.8, 0.9)))).float())
 
 
 def test_every_figure_is_read_back():
