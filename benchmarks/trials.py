@@ -79,7 +79,7 @@ class Trial:
 def options_for(command: str, description: str | None, stories: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"run.py {command}", description=description)
     parser.add_argument("--stories", type=int, default=stories)
-    parser.add_argument("--miniature", choices=("held_out", "tuning"), default="held_out")
+    parser.add_argument("--miniature", choices=("held_out", "tuning", "plain"), default="held_out")
     parser.add_argument("--output", type=Path, default=Path("output", command))
     parser.add_argument("--resume", action="store_true", help="keep what a stopped run of the same code finished")
     parser.add_argument("--first-seed", type=int, help=f"{FIRST_SEED} on held_out and 0 on tuning, unless given")
