@@ -80,7 +80,7 @@ def fixed_masks() -> Iterator[None]:
         box = torch.zeros_like(seen.maps)
         height, width = (round(side * MASK_SHARE**0.5) for side in box.shape[1:])
         box[:, 1:, 1:][:, :height, :width] = 1
-        observe(self, seen._replace(maps=box, unsharpened=box), progress)
+        observe(self, AttentionMaps(box, box), progress)
 
     Regions.observe = fixed  # type: ignore[method-assign]
     try:

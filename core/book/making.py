@@ -113,7 +113,7 @@ class PictureMaker:
             "masks": self.masks.get(story.slots[index]),
             "slot": story.slots[index],
             # A close-up, a far view or a hiding character can look like an empty page, so those are left alone.
-            "attempts": _PAGE_ATTEMPTS if self._is_checked(size) and job.seeded and page.whole else 1,
+            
         }
 
     def _alone(self, look: Look) -> dict[str, Any]:

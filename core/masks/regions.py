@@ -27,9 +27,8 @@ Labels = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 BACKGROUND = -1
-# Otsu splits even a flat map, so a mask counts as empty if attention inside is under this many times that outside,
-# and it is also over this share as like the backdrop as the outside is. Either alone misjudges some figures.
-_FOUND_CONTRAST, _BACKDROP_SHARE = 1.4, 2 / 3
+# Otsu splits even a flat map, so a mask counts as empty if attention inside is under this many times that outside.
+_FOUND_CONTRAST = 1.4
 # Two maps that correlate more than this light up the same figures.
 ALIKE = 0.4
 # A figure moves as it forms, so a step's maps count half as much after this share of the steps.
@@ -37,17 +36,15 @@ _HALF_LIFE = 0.06
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
 # Saved books hold these tensors under these names.
-_FOUND = ("_maps", "_recent", "_outfits", "_backdrop", "_drawn")
+_FOUND = ("_maps", "_recent", "_outfits", "_drawn")
 
 
 class AttentionMaps(NamedTuple):
     """What one evaluation shows of a picture. Each is (rows, height, width)."""
 
     maps: Tensor
-    # Sharpening gives contrast even to a map of nothing, so only these tell whether anybody is there.
-    unsharpened: Tensor
-    # One row.
-    backdrop: Tensor
+    # Before they were spread, which gives any two a likeness, and contrast to a map of nothing.
+    raw: Tensor
 
 
 def resize(maps: Tensor, grid: Sequence[int]) -> Tensor:
@@ -88,7 +85,6 @@ class Regions:
             row for row, tokens in enumerate(picture.prompt.characters if picture.prompt else ()) if tokens.outfit
         ]
         self._outfits: Tensor | None = None
-        self._backdrop = torch.zeros(1, 1, 1)
         self._drawn = picture.masks.cpu().clone() if picture.masks is not None and (picture.masks > 0.5).any() else None
         self._bystanders: list[int] = []
         self._figures: Figures | None = None
@@ -96,7 +92,7 @@ class Regions:
 
     @property
     def nbytes(self) -> int:
-        tensors = (self._maps, self._outfits, self._recent, self._backdrop, self._drawn)
+        tensors = (self._maps, self._outfits, self._recent, self._drawn)
         labels = sum(labels.nbytes for labels in self._labels.values() if labels is not None)
         return labels + sum(tensor.untyped_storage().nbytes() for tensor in tensors if tensor is not None)
 
@@ -122,6 +118,10 @@ class Regions:
         return len(self._drawn) < self._count or not (self._drawn > 0.5).flatten(1).any(1).all()
 
     @property
+    def observed(self) -> bool:
+        return self._maps is not None
+
+    @property
     def parted(self) -> list[int]:
         """The rows that position, not attention, keeps apart from the others."""
         placed = [row for row, zone in enumerate(self._zones) if zone]
@@ -130,16 +130,16 @@ class Regions:
     def observe(self, seen: AttentionMaps, progress: float) -> None:
         """Adds an evaluation from that share of the way through the steps."""
         self._labels.clear()
-        maps, unsharpened, self._backdrop = seen
+        maps, raw = seen
         latest = 2 ** (progress / _HALF_LIFE) * (maps if self._maps is None else resize(maps, _grid_of(self._maps)))
         latest, outfits = latest.tensor_split([len(latest) - len(self._dressed)])
         self._outfits = outfits if self._outfits is None else self._outfits + outfits
         maps = self._maps = latest if self._maps is None else self._maps + latest
-        raw = unsharpened[: self._count]
+        raw = raw[: len(maps)]
         self._recent = raw.clone() if self._recent is None else (self._recent + resize(raw, _grid_of(self._recent))) / 2
         if len(maps) == 1:
             return
-        alike = (torch.corrcoef(maps.flatten(1)) > ALIKE).fill_diagonal_(False)
+        alike = (torch.corrcoef((self._recent if X("rawalike",1) else maps).flatten(1)) > X("alike",ALIKE)).fill_diagonal_(False)
         characters = list(range(self._count))
         rivals = [row for row in range(self._count, len(maps)) if alike[row, characters].any()]
         # A hat or a book also shares a character's attention. Only a figure of its own makes a bystander.
@@ -228,9 +228,8 @@ class Regions:
         inside, outside = labels == row, labels == BACKGROUND
         if not inside.any() or self._drawn is not None or self._recent is None:
             return not inside.any()
-        attention, backdrop = (resize(maps, grid).flatten() for maps in (self._recent[row, None], self._backdrop))
-        faint = attention[inside].mean() < _FOUND_CONTRAST * attention[outside].mean()
-        return bool(faint and backdrop[inside].mean() > _BACKDROP_SHARE * backdrop[outside].mean())
+        attention = resize(self._recent[row, None], grid).flatten()
+        return bool(attention[inside].mean() < _FOUND_CONTRAST * attention[outside].mean())
 
     def confused(self) -> list[int]:
         """The rows of the characters that attention never told apart."""

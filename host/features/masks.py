@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from comfy.model_management import cast_to_device
 from torch import Tensor
 
 from ...core.book.pictures import Picture
 from ...core.book.rows import POSITIVE
-from ...core.masks.maps import MapCollector
+from ...core.layout import Layout, Stack
+from ...core.masks.maps import MapCollector, Probe
+from ...core.sharing.keys import Subject, nearest_level
 from ...core.sharing.settings import Masking
 from ...core.speed.steps import FEW_STEPS
 from ..compat.neighbours import coupled
 from ..steps.evaluation import Evaluation, Options
 from ..steps.feature import Evaluate, Feature
-from ..steps.layers import SELECTED, Attention, grid_of, hooked
+from ..steps.layers import SELECTED, Attention, grid_of, hooked, on_grid
 from .placing import Placing
+
+# After this share of the steps no figure moves, and attention to the words says little of where they are.
+_SETTLED = 2 / 3
 
 
 class SubjectMasks(Feature[Masking]):
@@ -25,6 +31,8 @@ class SubjectMasks(Feature[Masking]):
     _begun = False
 
     def start(self) -> bool:
+        # Each subject's probe, with the noise level that it is for.
+        self._on_device: dict[Subject, tuple[float, Probe]] = {}
         return self.has_attention("Subject Mask") and self.request.book is not None
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
@@ -39,25 +47,85 @@ class SubjectMasks(Feature[Masking]):
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         if evaluation.nth_pass or not (watched := self._watched(evaluation)):
             return inner(evaluation)
-        # The paper's maps count the subject's words alone, are not sharpened, and weigh every step alike.
+        # The paper's maps come from one size of layer, and weigh every step alike.
         layout, refined = self.request.layout, not self.plan.all_to_all
-        maps, stacks = MapCollector(layout, watched, refined), {*layout.watched, layout.shared[-1]}
-        outputs = inner(hooked(evaluation, "attn2", stacks, partial(_watch, evaluation, maps)))
-        for picture, seen in maps.read():
-            evaluation.regions[picture].observe(seen, refined * evaluation.step / self.request.steps.count)
+        progress = refined * evaluation.step / self.request.steps.count
+        if progress > X('stop',_SETTLED) and all(evaluation.regions[picture].observed for picture in watched):
+            return inner(evaluation)
+        watcher = _Watcher(evaluation, layout, refined, MapCollector(watched, refined), self._probes(evaluation))
+        outputs = inner(watcher.hooked())
+        for picture, seen in watcher.maps.read():
+            evaluation.regions[picture].observe(seen, progress)
         return outputs
 
     def end_batch(self) -> None:
-        self._begun = False
+        self._begun, self._on_device = False, {}
+
+    def _probes(self, evaluation: Evaluation) -> dict[Picture, list[list[Probe]]]:
+        """For each character of each picture, its sources' probes at the nearest noise level."""
+        found = {}
+        for subject, keys in evaluation.cached.items():
+            if keys.probes:
+                level = nearest_level(keys.probes, evaluation.level)
+                if self._on_device.get(subject, (None,))[0] != level:
+                    parts = (cast_to_device(part, evaluation.x.device, None) for part in keys.probes[level])
+                    self._on_device[subject] = level, Probe(*parts)
+                found[subject] = self._on_device[subject][1]
+        return {
+            picture: [
+                [found[subject] for source in self.plan.sources(picture) if (subject := Subject(source, name)) in found]
+                for name in picture.names
+            ]
+            for picture in (evaluation.pictures if found else ())
+        }
 
     def _watched(self, evaluation: Evaluation) -> list[Picture]:
         return [picture for picture in evaluation.pictures if evaluation.regions[picture].needs_maps]
 
 
-def _watch(
-    evaluation: Evaluation, maps: MapCollector, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options
-) -> Tensor:
-    if options.get(SELECTED) is None:
-        layer = (*options["block"], options["block_index"])
-        maps.add(layer, evaluation.rows(options, len(q), coupled), q, k, options["n_heads"], grid_of(options))
-    return owner(q, k, v, options)
+@dataclass
+class _Watcher:
+    """Hands one evaluation's layers to the collector."""
+
+    evaluation: Evaluation
+    layout: Layout
+    refined: bool
+    maps: MapCollector
+    probes: Mapping[Picture, Sequence[Sequence[Probe]]]
+    # The last block's, which come just before its cross-attention.
+    _queries_and_keys: Sequence[Tensor] = ()
+
+    @property
+    def _stacks(self) -> Sequence[Stack]:
+        return self.layout.shared if self.refined else self.layout.watched
+
+    def hooked(self) -> Evaluation:
+        finest = [stack for stack in self.layout.shared if stack.key in self.layout.finest]
+        evaluation = hooked(self.evaluation, "attn1", finest if self.refined else (), self._self_attention)
+        return hooked(evaluation, "attn2", {*self._stacks, finest[-1]}, self._cross_attention)
+
+    def _self_attention(self, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        block, grid = _block_of(options), grid_of(options)
+        if block in (self.layout.probed_block, self.layout.last_block) and options.get(SELECTED) is None:
+            queries, keys = on_grid(q, options), on_grid(k, options)
+            # Another pack may have cut the picture into tiles, or merged its tokens.
+            if queries.shape[1] == keys.shape[1] == grid[0] * grid[1]:
+                if block == self.layout.probed_block and self.probes:
+                    self.maps.compare(self.evaluation.rows(options, len(q)), queries, options["n_heads"], grid, self.probes)
+                if block == self.layout.last_block:
+                    self._queries_and_keys = queries, keys
+        return owner(q, k, v, options)
+
+    def _cross_attention(self, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+        if options.get(SELECTED) is None:
+            rows, heads, grid = self.evaluation.rows(options, len(q), coupled), options["n_heads"], grid_of(options)
+            if any(stack.key == options["block"] for stack in self._stacks):
+                self.maps.add(rows, q, k, heads, grid)
+            if _block_of(options) == self.layout.last_block:
+                self.maps.sum_up(rows, heads, grid, self._queries_and_keys)
+                self._queries_and_keys = ()
+        return owner(q, k, v, options)
+
+
+def _block_of(options: Options) -> tuple[str, int, int]:
+    return (*options["block"], options["block_index"])

@@ -53,8 +53,8 @@ class SharedAttention(Feature[Sharing]):
             return False
         request, self._stacks = self.request, self.request.layout.shared
         self._routing: Routing = self.plan.routing
-        self._from, self._to = map(request.sigma_at, (self.settings.start_percent, self.settings.end_percent))
-        self._formed = request.sigma_at(_FORMED_PERCENT)
+        self._from, self._to = map(request.sigma_at, (X("start",self.settings.start_percent), self.settings.end_percent))
+        self._formed = request.sigma_at(X("formed",_FORMED_PERCENT))
         sigmas = [sigma for sigma in request.steps.sigmas[:-1] if self._to <= sigma <= self._from]
         # The noise levels that sources are read at.
         self.levels = levels_for(sigmas, noise_of(request.sampling).levels)
