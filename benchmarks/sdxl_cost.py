@@ -76,11 +76,11 @@ def fixed_masks() -> Iterator[None]:
     """Maps are still computed, and paid for, but a fixed one is what gets thresholded."""
     observe = Regions.observe
 
-    def fixed(self: Regions, seen: AttentionMaps, progress: float) -> None:
+    def fixed(self: Regions, seen: AttentionMaps, weight: float) -> None:
         box = torch.zeros_like(seen.maps)
         height, width = (round(side * MASK_SHARE**0.5) for side in box.shape[1:])
         box[:, 1:, 1:][:, :height, :width] = 1
-        observe(self, AttentionMaps(box, box), progress)
+        observe(self, AttentionMaps(box, box), weight)
 
     Regions.observe = fixed  # type: ignore[method-assign]
     try:

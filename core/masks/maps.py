@@ -97,7 +97,8 @@ class MapCollector:
             for row, found in zip(rows[span], maps, strict=True):
                 for character in range(len(row.picture.names)):
                     if (alike := self._like_its_look.pop((row.picture, character), None)) is not None:
-                        found[character] *= resize(alike, grid)[0]
+                        # The root keeps one bright part, such as a scarf, from passing for the whole figure.
+                        found[character] = found[character].sqrt() * resize(alike, grid)[0]
         self._found = [row.picture for row in rows[span]], weights, AttentionMaps(maps, raw)
         self._sums.clear()
         self._layers.clear()

@@ -31,8 +31,6 @@ BACKGROUND = -1
 _FOUND_CONTRAST = 1.4
 # Two maps that correlate more than this light up the same figures.
 ALIKE = 0.4
-# A figure moves as it forms, so a step's maps count half as much after this share of the steps.
-_HALF_LIFE = 0.06
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
 # Saved books hold these tensors under these names.
@@ -118,20 +116,16 @@ class Regions:
         return len(self._drawn) < self._count or not (self._drawn > 0.5).flatten(1).any(1).all()
 
     @property
-    def observed(self) -> bool:
-        return self._maps is not None
-
-    @property
     def parted(self) -> list[int]:
         """The rows that position, not attention, keeps apart from the others."""
         placed = [row for row, zone in enumerate(self._zones) if zone]
         return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
-    def observe(self, seen: AttentionMaps, progress: float) -> None:
-        """Adds an evaluation from that share of the way through the steps."""
+    def observe(self, seen: AttentionMaps, weight: float) -> None:
+        """Adds one evaluation's maps to the running sum."""
         self._labels.clear()
         maps, raw = seen
-        latest = 2 ** (progress / _HALF_LIFE) * (maps if self._maps is None else resize(maps, _grid_of(self._maps)))
+        latest = weight * (maps if self._maps is None else resize(maps, _grid_of(self._maps)))
         latest, outfits = latest.tensor_split([len(latest) - len(self._dressed)])
         self._outfits = outfits if self._outfits is None else self._outfits + outfits
         maps = self._maps = latest if self._maps is None else self._maps + latest

@@ -21,14 +21,16 @@ from ..steps.feature import Evaluate, Feature
 from ..steps.layers import SELECTED, Attention, grid_of, hooked, on_grid
 from .placing import Placing
 
-# After this share of the steps no figure moves, and attention to the words says little of where they are.
-_SETTLED = 2 / 3
+# A figure changes little from one step to the next, so a run reads its maps at most this often.
+_READINGS = 12
 
 
 class SubjectMasks(Feature[Masking]):
     order = 70
     patches_layers = True
     _begun = False
+    # Which of the readings was the last to be taken.
+    _read = -1
 
     def start(self) -> bool:
         # Each subject's probe, with the noise level that it is for.
@@ -45,21 +47,21 @@ class SubjectMasks(Feature[Masking]):
         return inner(evaluation)
 
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
-        if evaluation.nth_pass or not (watched := self._watched(evaluation)):
-            return inner(evaluation)
         # The paper's maps come from one size of layer, and weigh every step alike.
         layout, refined = self.request.layout, not self.plan.all_to_all
-        progress = refined * evaluation.step / self.request.steps.count
-        if progress > X('stop',_SETTLED) and all(evaluation.regions[picture].observed for picture in watched):
+        due = evaluation.step * X('obs',_READINGS) // self.request.steps.count
+        if evaluation.nth_pass or (refined and due == self._read) or not (watched := self._watched(evaluation)):
             return inner(evaluation)
         watcher = _Watcher(evaluation, layout, refined, MapCollector(watched, refined), self._probes(evaluation))
         outputs = inner(watcher.hooked())
         for picture, seen in watcher.maps.read():
-            evaluation.regions[picture].observe(seen, progress)
+            # A figure moves as it forms, so later steps count for more.
+            evaluation.regions[picture].observe(seen, (evaluation.step + 1) ** 2 if refined else 1)
+            self._read = due
         return outputs
 
     def end_batch(self) -> None:
-        self._begun, self._on_device = False, {}
+        self._begun, self._read, self._on_device = False, -1, {}
 
     def _probes(self, evaluation: Evaluation) -> dict[Picture, list[list[Probe]]]:
         """For each character of each picture, its sources' probes at the nearest noise level."""

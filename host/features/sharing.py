@@ -191,6 +191,7 @@ class SharedAttention(Feature[Sharing]):
             queries=q.shape[1],
             pruned=SLOTS in options,
             selected=selected,
+            finest=options["block"] in self.request.layout.finest,
             replaces=replaces,
         )
         kinds = layer.groups()
