@@ -88,6 +88,11 @@ def largest_figure(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return np.asarray(mask & (nearest == np.bincount(pieces[pieces > 0]).argmax()))
 
 
+def pieces_touching(mask: NDArray[np.bool_], seed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    pieces = _pieces(mask)
+    return np.isin(pieces, pieces[mask & seed])
+
+
 def _pieces(mask: NDArray[np.bool_]) -> NDArray[np.int32]:
     from scipy import ndimage
 

@@ -67,7 +67,7 @@ class MapCollector:
         for row, queries in zip(rows, q.split(1), strict=True):
             for character, looks in enumerate(probes.get(row.picture, ()) if _story_rows([row]) else ()):
                 if shares := [spread(probe.figure, queries, probe.keys, heads) for probe in looks]:
-                    self._like_its_look[row.picture, character] = torch.cat(shares).mean(0).view(1, *grid) > X('chance',1)
+                    self._like_its_look[row.picture, character] = torch.nn.functional.max_pool2d(torch.cat(shares).mean(0).view(1, *grid),1+2*X('dil'),1,X('dil')) > X('chance',1)
 
     def sum_up(self, rows: Sequence[Row], heads: int, grid: Grid, self_attention: Sequence[Tensor]) -> None:
         """Ends a call of the model. `self_attention` is its last layer's queries and keys, if they can be had."""

@@ -18,8 +18,8 @@ from torch import Tensor
 from ...kernels.otsu import otsu
 from ..book.pictures import Picture, Reference
 from ..book.rows import Window
-from ..book.zones import inside_zones
-from .figures import Figures, count_peaks, largest_figure, part, scaled
+from ..book.zones import inside_zones, shift_into, slid
+from .figures import Figures, count_peaks, largest_figure, part, pieces_touching, scaled
 
 Grid = tuple[int, int]
 # One for each token of a grid.
@@ -85,6 +85,8 @@ class Regions:
         self._outfits: Tensor | None = None
         self._drawn = picture.masks.cpu().clone() if picture.masks is not None and (picture.masks > 0.5).any() else None
         self._bystanders: list[int] = []
+        # How far the picture has been slid to the right, as a share of its width.
+        self.offset = 0.0
         self._figures: Figures | None = None
         self._labels: dict[Grid, Labels | None] = {}
 
@@ -118,7 +120,7 @@ class Regions:
     @property
     def parted(self) -> list[int]:
         """The rows that position, not attention, keeps apart from the others."""
-        placed = [row for row, zone in enumerate(self._zones) if zone]
+        placed = [row for row, zone in enumerate(self._zones) if zone and (self._count > 1 or self._bystanders)]
         return sorted({*placed, *self._bystanders, *(self._figures.rows if self._figures else ())})
 
     def observe(self, seen: AttentionMaps, weight: float) -> None:
@@ -133,7 +135,7 @@ class Regions:
         self._recent = raw.clone() if self._recent is None else (self._recent + resize(raw, _grid_of(self._recent))) / 2
         if len(maps) == 1:
             return
-        alike = (torch.corrcoef((self._recent if X("rawalike",1) else maps).flatten(1)) > X("alike",ALIKE)).fill_diagonal_(False)
+        alike = (torch.corrcoef((self._recent if X("rawalike",1) else maps).flatten(1)) > X("alike",0)).fill_diagonal_(False)
         characters = list(range(self._count))
         rivals = [row for row in range(self._count, len(maps)) if alike[row, characters].any()]
         # A hat or a book also shares a character's attention. Only a figure of its own makes a bystander.
@@ -146,6 +148,20 @@ class Regions:
             self._figures = self._figures.followed(maps)
         else:
             self._figures = part(maps, rows) if rows else None
+
+    @property
+    def slides(self) -> bool:
+        """Whether it has one character, whose maps can be followed to bring it to its side."""
+        return self._count == 1 and self._drawn is None and self._has_prompt
+
+    def slide_to_its_side(self) -> None:
+        if self.slides and (zone := self._zones[0]) and (labels := self.labels(self.grid)) is not None:
+            if shift := shift_into(zone, labels.reshape(self.grid) == 0):
+                self.offset += shift
+                self._maps, self._outfits, self._recent = (
+                    slid(maps[None], [shift])[0] for maps in (self._maps, self._outfits, self._recent)
+                )
+                self._labels.clear()
 
     def settle_polarity(self) -> None:
         """Cut-outs and painted masks are opposites, so a reference's mask keeps the side where the subject is."""
@@ -201,8 +217,10 @@ class Regions:
         elif drawn is not None:
             characters[:] = drawn & inside_zones(self._zones, grid)
         strengths = resize(scaled(self._maps), grid).numpy()
-        strengths[[row for row, zone in enumerate(self._zones) if zone]] += 1
-        owners = np.where(covered, strengths, -1).argmax(0)
+        # A placed character comes first inside its zone, and last outside it.
+        placed = [row for row, zone in enumerate(self._zones) if zone]
+        strengths[placed] += np.where(inside_zones(self._zones, grid)[placed], 1, -1)
+        owners = np.where(covered, strengths, -np.inf).argmax(0)
         if self._figures and (drawn is None or len(drawn) < self._count):
             by_position = self._figures.owners(_grid_of(self._maps), grid).numpy()
             owners = np.where(np.isin(owners, self._figures.rows), by_position, owners)
@@ -231,11 +249,15 @@ class Regions:
         return rows if len(rows) > 1 else []
 
     def _thresholded(self, maps: Tensor, grid: Grid) -> Flags:
-        covered = np.zeros((len(maps), *grid), bool)
-        covered[: self._count] = inside_zones(self._zones, grid)
-        covered[[row for row in self._bystanders if row < len(maps)]] = True
-        for zone, attention in zip(covered, resize(maps, grid).numpy(), strict=True):
-            zone[zone] = otsu(attention[zone])
+        covered, attention = np.zeros((len(maps), *grid), bool), resize(maps, grid).numpy()
+        for row in (row for row in (*range(self._count), *self._bystanders) if row < len(maps)):
+            covered[row] = otsu(attention[row])
+        # A placed character is the figure in its zone, even where that reaches out. One alone may not be there yet.
+        for row, zone in enumerate(inside_zones(self._zones, grid)):
+            if self._zones[row]:
+                zone[zone] = covered[row][zone] if self._count == 1 else otsu(attention[row][zone])
+                if zone.any() or self._count > 1:
+                    covered[row] = zone | pieces_touching(covered[row], zone)
         return covered
 
     def _cropped(self, grid: Grid, window: Window) -> Labels | None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...core.book.pictures import Finished, Page, Picture, size_near
+from ...core.book.zones import slid
 from ...core.cache import Drawing, Flaw
 from ...core.masks.regions import Regions
 from ...core.output.progress import Progress
@@ -108,6 +109,8 @@ class Scheduler:
         inputs = noise, latent, sampler, request.sigmas, None if request.mask is None else mask, progress.step
         samples = batch.sample(conds, *inputs).cpu()
         denoised = samples if progress.prediction is None else progress.prediction.cpu()
+        if any(offsets := [found.offset for found in regions.values()]):
+            samples, denoised = slid(samples, offsets), slid(denoised, offsets)
         self.drawn |= dict.fromkeys(pictures, batch.asked)
         return {
             picture: Drawing(samples[row, None].clone(), denoised[row, None].clone(), regions.get(picture), attempt)
