@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -56,6 +57,17 @@ def part(maps: Tensor, rows: list[int]) -> Figures | None:
     attention = maps[rows][:, points[:, 0].long(), points[:, 1].long()]
     fits = (attention / attention.mean(1, keepdim=True)) @ members.T / members.sum(1).clamp_min(1)
     return Figures(rows, found.centres[linear_sum_assignment(fits.nan_to_num().numpy(), maximize=True)[1]])
+
+
+def not_told_apart(raw: Tensor, maps: Tensor, opposed: float) -> list[int]:
+    """The rows whose raw attention, over the figures alone, correlates with another's more than `opposed`."""
+    if len(maps) < 2:
+        return []
+    y, x = _foreground(maps)[0].long().T
+    within = F.interpolate(raw[None], maps.shape[1:])[0][:, y, x]
+    unit = F.normalize(within - within.mean(1, keepdim=True))
+    rows: list[int] = (unit @ unit.T > opposed).fill_diagonal_(False).any(1).nonzero().flatten().tolist()
+    return rows
 
 
 def count_peaks(maps: Tensor) -> int:

@@ -17,6 +17,9 @@ from ..book.rows import Row
 from .regions import AttentionMaps, Grid, resize
 from .words import token_weights
 
+# A token is like a look if it attends to the look's figure this much, where chance is 1. A figure's edge is a little under.
+_LIKE_ITS_LOOK = 0.85
+
 
 class Probe(NamedTuple):
     """What tells a look's figure from its background: one layer's keys for the whole picture, pooled 2x2."""
@@ -67,7 +70,7 @@ class MapCollector:
         for row, queries in zip(rows, q.split(1), strict=True):
             for character, looks in enumerate(probes.get(row.picture, ()) if _story_rows([row]) else ()):
                 if shares := [spread(probe.figure, queries, probe.keys, heads) for probe in looks]:
-                    self._like_its_look[row.picture, character] = torch.nn.functional.max_pool2d(torch.cat(shares).mean(0).view(1, *grid),1+2*X('dil'),1,X('dil')) > X('chance',1)
+                    self._like_its_look[row.picture, character] = torch.cat(shares).mean(0).view(1, *grid) > _LIKE_ITS_LOOK
 
     def sum_up(self, rows: Sequence[Row], heads: int, grid: Grid, self_attention: Sequence[Tensor]) -> None:
         """Ends a call of the model. `self_attention` is its last layer's queries and keys, if they can be had."""

@@ -19,7 +19,7 @@ from ...kernels.otsu import otsu
 from ..book.pictures import Picture, Reference
 from ..book.rows import Window
 from ..book.zones import inside_zones, shift_into, slid
-from .figures import Figures, count_peaks, largest_figure, part, pieces_touching, scaled
+from .figures import Figures, count_peaks, largest_figure, not_told_apart, part, pieces_touching, scaled
 
 Grid = tuple[int, int]
 # One for each token of a grid.
@@ -29,8 +29,8 @@ Flags = NDArray[np.bool_]
 BACKGROUND = -1
 # Otsu splits even a flat map, so a mask counts as empty if attention inside is under this many times that outside.
 _FOUND_CONTRAST = 1.4
-# Two maps that correlate more than this light up the same figures.
-ALIKE = 0.4
+# Two words' maps go together if they correlate more than this, and are opposed if they do so the other way.
+_CORRELATED = 0.4
 # A page's MASK is 1 on its first character, one step less on its second, and so on: exact in fp16, and still white.
 LABEL_STEP = 1 / 1024
 # Saved books hold these tensors under these names.
@@ -135,15 +135,15 @@ class Regions:
         self._recent = raw.clone() if self._recent is None else (self._recent + resize(raw, _grid_of(self._recent))) / 2
         if len(maps) == 1:
             return
-        alike = (torch.corrcoef((self._recent if X("rawalike",1) else maps).flatten(1)) > X("alike",0)).fill_diagonal_(False)
-        characters = list(range(self._count))
+        characters, raw = list(range(self._count)), self._recent.flatten(1)
+        alike = torch.corrcoef(raw) > _CORRELATED
         rivals = [row for row in range(self._count, len(maps)) if alike[row, characters].any()]
         # A hat or a book also shares a character's attention. Only a figure of its own makes a bystander.
         room = count_peaks(maps[characters + rivals]) - self._count if rivals and self._drawn is None else 0
         kept = [row for row in self._bystanders if row in rivals]
         self._bystanders = kept or sorted(rivals, key=lambda row: -float(maps[row].max()))[: max(room, 0)]
         free = [row for row in characters if not self._zones[row]] + self._bystanders
-        rows = [row for row in free if alike[row, free].any()]
+        rows = [free[at] for at in not_told_apart(self._recent[free], maps[free], X('opp',-_CORRELATED))]
         if self._figures and self._figures.rows == rows:
             self._figures = self._figures.followed(maps)
         else:
@@ -196,11 +196,8 @@ class Regions:
             return labels
         labels, shares = labels.copy(), resize(self._outfits / self._maps[self._dressed].clamp_min(1e-12), grid)
         for row, share in zip(self._dressed, shares.flatten(1).numpy(), strict=True):
-            clothes = np.flatnonzero(labels == row)
-            # One cut takes half of the figure, and with it some of the likeness.
-            for _ in range(2):
-                clothes = clothes[otsu(share[clothes])]
-            labels[clothes] = clothes_label(row)
+            figure = np.flatnonzero(labels == row)
+            labels[figure[otsu(share[figure])]] = clothes_label(row)
         return labels
 
     def _labelled(self, grid: Grid) -> Labels | None:

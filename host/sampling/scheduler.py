@@ -17,7 +17,7 @@ from ...core.masks.regions import Regions
 from ...core.output.progress import Progress
 from ...core.output.result import Work
 from ...core.sharing.keys import KeyValues, Subject
-from ...core.sharing.retries import flaw_of, seed_of
+from ...core.sharing.retries import portrait_flaw, seed_of
 from ..caching.caches import RunCache
 from ..compat.refusals import broken_source
 from ..features.sharing import SharedAttention
@@ -79,7 +79,7 @@ class Scheduler:
         cached, attempt = self._keys_for(pictures), 0
         while pictures:
             for picture, drawing in self._sample(pictures, attempt, cached).items():
-                flaw = flaw_of(self._plan, picture, drawing.regions, self.drawings)
+                flaw = portrait_flaw(drawing.regions) if drawing.regions and picture.attempts > 1 else Flaw.NONE
                 if flaw is Flaw.SEVERAL and drawing.regions:
                     drawing.regions.keep_one_figure()
                 if picture not in best or flaw < best[picture].flaw:
@@ -113,7 +113,7 @@ class Scheduler:
             samples, denoised = slid(samples, offsets), slid(denoised, offsets)
         self.drawn |= dict.fromkeys(pictures, batch.asked)
         return {
-            picture: Drawing(samples[row, None].clone(), denoised[row, None].clone(), regions.get(picture), attempt)
+            picture: Drawing(samples[row, None].clone(), denoised[row, None].clone(), regions.get(picture))
             for row, picture in enumerate(pictures)
         }
 
