@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from ..core.output.sheet import Cell
-from ..core.story.cast import Cast
 from ..dev.presets import BALANCED, DEFAULTS, FAST, PAPER, PAPER_SHARING, PLAIN, Preset
 from ..miniature import measures
 from ..miniature.latents import SCALE, to_picture
@@ -30,6 +29,8 @@ def _unshared(preset: Preset) -> Preset:
     return preset.only(lambda node: node == "FittedSteps")
 
 
+UNSHARED, OURS = "Unshared", "Samecast"
+RIVALS = ("The paper's sharing", "ConsiStory-style", "StoryDiffusion-style")
 ROWS: dict[str, tuple[Preset, Callable[[Any], Any] | None]] = {
     "Unshared": (PLAIN, None),
     "Unshared, guidance cut": (_unshared(PAPER), None),
@@ -86,15 +87,16 @@ def score(drawn: Drawing, trial: Trial) -> Scores:
     return Scores(latents, spreads, strays, grain, right, iou)
 
 
-def drawn_by(row: str, trial: Trial, cast: Cast, lines: Sequence[str]) -> Drawing:
+def model_for(row: str, trial: Trial) -> Any:
     preset, rival = ROWS[row]
     model = patch(preset.patches, trial.model, trial.clip)
-    return trial.draw(rival(model) if rival else model, cast, lines, preset.cutoff_percent)
+    return rival(model) if rival else model
 
 
 def run_trial(job: tuple[str, Trial]) -> Scores:
-    row, trial = job
-    return score(drawn_by(row, trial, cast_of(Pip=trial.kinds[0]), [scene.line("Pip") for scene in trial.scenes]), trial)
+    (row, trial), cast = job, cast_of(Pip=job[1].kinds[0])
+    lines = [scene.line("Pip") for scene in trial.scenes]
+    return score(trial.draw(model_for(row, trial), cast, lines, ROWS[row][0].cutoff_percent), trial)
 
 
 def figures(stories: Sequence[Scores], unshared: Sequence[Scores]) -> dict[str, str]:

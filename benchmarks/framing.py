@@ -1,8 +1,9 @@
-"""Measures a character whole, close up, far off and cut by the frame, beside rivals, and which pages the report names."""
+"""Measures a character whole, close up, far off and cut by the frame, and which pages the report names."""
 
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,17 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.output.report import UNLIKE
+from ..core.story.ranges import parse_pages
 from ..miniature import measures
+from ..miniature.model import MINIATURES
 from ..miniature.pictures import POSES
 from ..miniature.reading import read_one
 from ..miniature.scenes import ANY_POSE, FRAMINGS
-from ..miniature.studio import cast_of
-from .consistency import drawn_by, save_pages
+from ..miniature.studio import SHARING, cast_of, patch
+from .consistency import OURS, RIVALS, UNSHARED, model_for, save_pages
 from .harness import resumably, table
 from .trials import DISTINCT, Trial, heading, parse
 
-UNSHARED, OURS = "Unshared", "Samecast"
-_ROWS = (UNSHARED, OURS, "The paper's sharing", "ConsiStory-style", "StoryDiffusion-style")
+_ROWS = (UNSHARED, OURS, *RIVALS)
+# Sharing starts when the colours have long been chosen, so that most pages get a wrong look.
+TOO_LATE = "Samecast, too late"
 _EACH = 3
 
 
@@ -33,6 +38,9 @@ class Story:
     ious: Tensor
     # Those of the whole figures, whose lines leave them to chance.
     poses: list[str]
+    # The portrait, if there is one, and which pages the report says to look at.
+    look: Tensor | None
+    named: Tensor
 
     def pages(self, framing: str) -> Tensor:
         return torch.tensor([found == framing for found in self.framings])
@@ -47,17 +55,26 @@ class Story:
         return (colours - colours.nanmedian(0).values).norm(dim=1)
 
 
-def run_trial(job: tuple[str, Trial], framings: Sequence[str] = tuple(FRAMINGS)) -> Story:
+def framings_of(trial: Trial) -> Sequence[str]:
+    return list(FRAMINGS) if MINIATURES[trial.miniature].hard else ["whole"]
+
+
+def run_trial(job: tuple[str, Trial], framings: Sequence[str] = ()) -> Story:
     row, trial = job
-    each = [framing for framing in framings for _ in range(_EACH)]
+    each = [framing for framing in framings or framings_of(trial) for _ in range(_EACH)]
     lines = [
         scene._replace(pose=ANY_POSE if framing == "whole" else f"{FRAMINGS[framing]} {scene.pose}").line("Pip")
         for framing, scene in zip(each, itertools.cycle(trial.scenes))
     ]
-    drawn = drawn_by(row, trial, cast_of(Pip=trial.kinds[0]), lines)
+    late = {**SHARING, "SharedAttention": {"start_percent": 0.85}}
+    model = patch(late, trial.model) if row == TOO_LATE else model_for(row, trial)
+    drawn = trial.draw(model, cast_of(Pip=trial.kinds[0]), lines)
     latents = drawn.latents.cpu()
     seen = (read_one(page, trial.kinds[:1]) for page, framing in zip(latents, each, strict=True) if framing == "whole")
-    return Story(each, latents, measures.ious(latents, drawn.masks), [figure.pose for figure in seen if figure])
+    poses, named = [figure.pose for figure in seen if figure], torch.zeros(len(lines), dtype=torch.bool)
+    for pages in re.findall(f"^Pages? (.*): .*{UNLIKE}", drawn.report, re.MULTILINE):
+        named[[page - 1 for page in parse_pages(pages.replace(" and", ","), len(lines))]] = True
+    return Story(each, latents, measures.ious(latents, drawn.masks), poses, drawn.looks, named)
 
 
 def figures(stories: Sequence[Story], unshared: Sequence[Story], framing: str) -> dict[str, str]:
@@ -90,16 +107,30 @@ def poses(stories: Sequence[Story]) -> list[str]:
     return [*(str(taken.count(pose)) for pose in POSES), f"{np.mean(differ):.2f}"]
 
 
+def naming(stories: Sequence[Story]) -> list[str]:
+    """How many of the pages with the portrait's colour the report names, and how many of the others."""
+    apart = [
+        (measures.body_colours(story.latents) - measures.body_colours(story.look.cpu())).norm(dim=1)
+        for story in stories
+        if story.look is not None
+    ]
+    good, named = torch.cat(apart) < DISTINCT, torch.cat([story.named for story in stories])
+    return [f"{int(named[pages].sum())} of {int(pages.sum())}" for pages in (good, ~good)]
+
+
 def main() -> None:
     trials, options = parse("framing", __doc__, stories=24)
-    found = resumably(run_trial, itertools.product(_ROWS, trials), options.output / "saved", options.resume)
+    jobs = itertools.product((*_ROWS, TOO_LATE), trials)
+    found = resumably(run_trial, jobs, options.output / "saved", options.resume)
     results = {row: [found[row, trial] for trial in trials] for row in _ROWS}
     print(heading(trials))
-    for framing in FRAMINGS:
+    for framing in framings_of(trials[0]):
         rows = {row: figures(stories, results[UNSHARED], framing) for row, stories in results.items()}
         title = f"{framing.capitalize()}, {_EACH * len(trials)} pages"
         print(table([title, *rows[OURS]], [[name, *row.values()] for name, row in rows.items()]), end="\n\n")
     header = ["Poses", *(pose.capitalize() or "Upright" for pose in POSES), "Pairs that differ"]
-    print(table(header, [[row, *poses(stories)] for row, stories in results.items()]))
+    print(table(header, [[row, *poses(stories)] for row, stories in results.items()]), end="\n\n")
+    reports = [[row, *naming([found[row, trial] for trial in trials])] for row in (OURS, TOO_LATE)]
+    print(table(["Named in the report", "Good pages", "Wrong or empty pages"], reports))
     for row, stories in results.items():
         save_pages([story.latents for story in stories], options.output / f"{row}.png")

@@ -64,7 +64,9 @@ def outfits(trial: Trial, patches: Patches, tagged: bool = True) -> Scores:
     ]
     scores = _of_one_character([seen for seen, _ in found])
     right = [seen for seen, outfit in found if seen.outfit == outfit]
-    pairs = list(itertools.combinations((figure for figure in right if figure.outfit), 2))
+    # A fish has too little body where its boots go for their colour to be read, even from a true drawing.
+    readable = (figure for figure in right if figure.outfit and (figure.kind, figure.outfit) != ("fish", "boots"))
+    pairs = list(itertools.combinations(readable, 2))
     apart = torch.tensor([np.linalg.norm(first.outfit_colour - second.outfit_colour) for first, second in pairs])
     same = torch.tensor([first.outfit == second.outfit for first, second in pairs], dtype=torch.bool)
     spreads = scores.spreads | {"One outfit": float(apart[same].mean()), "Two outfits": float(apart[~same].mean())}
@@ -99,7 +101,9 @@ def sizes(trial: Trial, patches: Patches) -> Scores:
     tags = ["", "", *[f"[size {_SIZES[trial.seed % 2]}]"] * 3]
     lines = [f"Pip {scene.pose} in the {scene.ground} {tag}" for scene, tag in zip(trial.scenes, tags, strict=True)]
     usual, others = _two_sizes(trial, patches, cast_of(Pip=trial.kinds[0]), lines)
-    return _against(torch.cdist(measures.body_colours(others), measures.body_colours(usual)).nanmean(1), [*usual, *others])
+    return _against(
+        torch.cdist(measures.body_colours(others), measures.body_colours(usual)).nanmean(1), [*usual, *others]
+    )
 
 
 def three(trial: Trial, patches: Patches) -> Scores:
@@ -112,7 +116,11 @@ def three(trial: Trial, patches: Patches) -> Scores:
     patches = {**patches, "SharedAttention": {**patches["SharedAttention"], "anchors": 1}}
     alone, together = _two_sizes(trial, patches, cast_of(**dict(zip(names, trial.kinds, strict=False))), lines)
     thirds = torch.arange(together.shape[3]) * 3 // together.shape[3]
-    found = [measures.body_colours(page[None], thirds == (at + turn) % 3) for turn, page in enumerate(together) for at in range(3)]
+    found = [
+        measures.body_colours(page[None], thirds == (at + turn) % 3)
+        for turn, page in enumerate(together)
+        for at in range(3)
+    ]
     distances = torch.cdist(torch.cat(found), measures.body_colours(alone)).view(3, 3, 3)
     to_self = distances.diagonal(dim1=1, dim2=2)
     mixed = (to_self >= DISTINCT) & (distances.nan_to_num(9).amin(2) < to_self)

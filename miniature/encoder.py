@@ -22,8 +22,8 @@ _LEAK = 0.5
 class TextEncoder(torch.nn.Module):
     """Words that the pictures never show are faint.
 
-    The hard one leaks as CLIP does: a word carries those before it, and the end token, the padding and the pooled vector
-    carry the sentence. In the other, no word knows of another, and the padding is zero.
+    The hard one leaks as CLIP does: a word carries those before it, and the end token, the padding and the pooled
+    vector carry the sentence. In the other, no word knows of another, and the padding is zero.
     """
 
     def __init__(self, dtype: torch.dtype = torch.float32, hard: bool = False, **_: Any) -> None:

@@ -29,7 +29,10 @@ def colours(latents: Tensor, masks: Tensor | None = None) -> Tensor:
 
 def body_colours(latents: Tensor, within: Tensor | None = None) -> Tensor:
     """Each page's figure's colour, without its white or dark parts, at any size. NaN where there is nobody."""
-    masks, pictures = true_masks(latents) if within is None else true_masks(latents) & within, to_picture(latents)[:, :3]
+    masks, pictures = (
+        true_masks(latents) if within is None else true_masks(latents) & within,
+        to_picture(latents)[:, :3],
+    )
     chroma = (pictures.amax(1) - pictures.amin(1)).masked_fill(~masks, torch.nan)
     fullest = chroma.flatten(1).nanquantile(0.9, 1).masked_fill(masks.sum((1, 2)) < _FEWEST_PIXELS, torch.nan)
     return colours(latents, chroma >= 0.85 * fullest[:, None, None])

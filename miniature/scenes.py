@@ -3,7 +3,7 @@
 A prompt names the kinds and the ground. It never names a character's colours or the sky's tint, so only sharing can
 carry those from one page to another. Identical twins are what teach self-attention to copy a look.
 
-A hard picture has clutter. Its prompt also names a framing, a pose and an outfit, but no pattern and no outfit's colour.
+A hard picture has clutter. Its prompt also names a framing, a pose and an outfit, but no pattern or outfit colour.
 """
 
 from __future__ import annotations

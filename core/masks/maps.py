@@ -17,7 +17,7 @@ from ..book.rows import Row
 from .regions import AttentionMaps, Grid, resize
 from .words import token_weights
 
-# A token is like a look if it attends to the look's figure this much, where chance is 1. A figure's edge is a little under.
+# A token is like a look if it attends to the look's figure this much. Chance is 1, and an edge is a little under.
 _LIKE_ITS_LOOK = 0.85
 
 
@@ -60,7 +60,12 @@ class MapCollector:
             self._layers[grid] += 1
 
     def compare(
-        self, rows: Sequence[Row], q: Tensor, heads: int, grid: Grid, probes: Mapping[Picture, Sequence[Sequence[Probe]]]
+        self,
+        rows: Sequence[Row],
+        q: Tensor,
+        heads: int,
+        grid: Grid,
+        probes: Mapping[Picture, Sequence[Sequence[Probe]]],
     ) -> None:
         """Finds the tokens that attend to a look's figure more than chance would. `probes` are each character's.
 
@@ -70,7 +75,9 @@ class MapCollector:
         for row, queries in zip(rows, q.split(1), strict=True):
             for character, looks in enumerate(probes.get(row.picture, ()) if _story_rows([row]) else ()):
                 if shares := [spread(probe.figure, queries, probe.keys, heads) for probe in looks]:
-                    self._like_its_look[row.picture, character] = torch.cat(shares).mean(0).view(1, *grid) > _LIKE_ITS_LOOK
+                    self._like_its_look[row.picture, character] = (
+                        torch.cat(shares).mean(0).view(1, *grid) > _LIKE_ITS_LOOK
+                    )
 
     def sum_up(self, rows: Sequence[Row], heads: int, grid: Grid, self_attention: Sequence[Tensor]) -> None:
         """Ends a call of the model. `self_attention` is its last layer's queries and keys, if they can be had."""

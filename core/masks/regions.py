@@ -18,7 +18,7 @@ from torch import Tensor
 from ...kernels.otsu import otsu
 from ..book.pictures import Picture, Reference
 from ..book.rows import Window
-from ..book.zones import inside_zones, shift_into, slid
+from ..book.zones import Zone, inside_zones, shift_into, slid
 from .figures import Figures, count_peaks, largest_figure, not_told_apart, part, pieces_touching, scaled
 
 Grid = tuple[int, int]
@@ -143,7 +143,7 @@ class Regions:
         kept = [row for row in self._bystanders if row in rivals]
         self._bystanders = kept or sorted(rivals, key=lambda row: -float(maps[row].max()))[: max(room, 0)]
         free = [row for row in characters if not self._zones[row]] + self._bystanders
-        rows = [free[at] for at in not_told_apart(self._recent[free], maps[free], X('opp',-_CORRELATED))]
+        rows = [free[at] for at in not_told_apart(self._recent[free], maps[free], -_CORRELATED)]
         if self._figures and self._figures.rows == rows:
             self._figures = self._figures.followed(maps)
         else:
@@ -155,13 +155,14 @@ class Regions:
         return self._count == 1 and self._drawn is None and self._has_prompt
 
     def slide_to_its_side(self) -> None:
-        if self.slides and (zone := self._zones[0]) and (labels := self.labels(self.grid)) is not None:
-            if shift := shift_into(zone, labels.reshape(self.grid) == 0):
-                self.offset += shift
-                self._maps, self._outfits, self._recent = (
-                    slid(maps[None], [shift])[0] for maps in (self._maps, self._outfits, self._recent)
-                )
-                self._labels.clear()
+        labels = self.labels(self.grid) if self.slides and self._zones[0] else None
+        if labels is not None and (shift := shift_into(self._zones[0] or Zone(), labels.reshape(self.grid) == 0)):
+            self.offset += shift
+            self._maps, self._outfits, self._recent = (
+                None if maps is None else slid(maps[None], [shift])[0]
+                for maps in (self._maps, self._outfits, self._recent)
+            )
+            self._labels.clear()
 
     def settle_polarity(self) -> None:
         """Cut-outs and painted masks are opposites, so a reference's mask keeps the side where the subject is."""

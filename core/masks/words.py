@@ -58,7 +58,7 @@ def placing_bias(row: Row, regions: Regions | None, grid: Grid, keys: int) -> Te
     outside[: len(picture.names)] = ~inside_zones(_zones(picture, regions), grid).reshape(-1, tokens)
     if regions and (labels := regions.labels(grid)) is not None:
         taken = np.isin(labels, regions.parted)
-        muted[np.ix_(taken, np.array(prompt.closing, int))] = X('pad',1)
+        muted[np.ix_(taken, np.array(prompt.closing, int))] = 1
         for index in {*range(len(picture.names)), *regions.parted}:
             outside[index] = (outside[index] | taken) & (labels != index)
     for positions, where in zip(words, outside, strict=True):

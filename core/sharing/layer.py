@@ -6,6 +6,7 @@ A layer's keys are counted through every row's whole grid, then the sources' cac
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -75,7 +76,7 @@ class LayerRouting:
         """
         if self.finest or seen.queries is None or not looks:
             return 1.0
-        return min(float(seen.queries.sum() / np.mean([len(keys) for keys in looks])), 1.0) ** X('cs',0.5)
+        return math.sqrt(min(seen.queries.sum() / np.mean([len(keys) for keys in looks]), 1))
 
     @property
     def _tokens(self) -> int:

@@ -25,6 +25,11 @@ from .placing import Placing
 _READINGS = 12
 
 
+def reading_at(step: int, steps: int) -> int:
+    """Which of a run's readings a step belongs to. The first step of each takes it."""
+    return step * _READINGS // steps
+
+
 class SubjectMasks(Feature[Masking]):
     order = 70
     patches_layers = True
@@ -49,7 +54,7 @@ class SubjectMasks(Feature[Masking]):
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         # The paper's maps come from one size of layer, and weigh every step alike.
         layout, refined = self.request.layout, not self.plan.all_to_all
-        due = evaluation.step * X('obs',_READINGS) // self.request.steps.count
+        due = reading_at(evaluation.step, self.request.steps.count)
         if evaluation.nth_pass or (refined and due == self._read) or not (watched := self._watched(evaluation)):
             return inner(evaluation)
         watcher = _Watcher(evaluation, layout, refined, MapCollector(watched, refined), self._probes(evaluation))
@@ -113,7 +118,9 @@ class _Watcher:
             # Another pack may have cut the picture into tiles, or merged its tokens.
             if queries.shape[1] == keys.shape[1] == grid[0] * grid[1]:
                 if block == self.layout.probed_block and self.probes:
-                    self.maps.compare(self.evaluation.rows(options, len(q)), queries, options["n_heads"], grid, self.probes)
+                    self.maps.compare(
+                        self.evaluation.rows(options, len(q)), queries, options["n_heads"], grid, self.probes
+                    )
                 if block == self.layout.last_block:
                     self._queries_and_keys = queries, keys
         return owner(q, k, v, options)

@@ -32,7 +32,7 @@ class Placing(Feature[Sharing]):
         request = self.request
         # A hint or a mask is tied to its place on the page.
         tied = request.mask is not None or any("control" in cond for conds in request.conds.values() for cond in conds)
-        self._settled = math.inf if tied else request.sigma_at(X('until',_SETTLED_PERCENT))
+        self._settled = math.inf if tied else request.sigma_at(_SETTLED_PERCENT)
         return self.plan.routing is not None and not self.plan.by_reference
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:

@@ -35,7 +35,7 @@ from ..steps.layers import SELECTED, SLOTS, Attention, attention, biased_attenti
 
 # What a character's mask is taken to cover, when reserving memory for its keys.
 _MASK_SHARE = 0.5
-# Until this share of the way a figure is still finding its place, and one that reads a look can fade out.
+# Until this share of the way a figure is still finding its place and pose, so it also sees itself.
 _FORMED_PERCENT = 0.15
 
 # What a call's layers of one size have in common: the groups, and whether they leave nothing of the plain attention.
@@ -53,8 +53,8 @@ class SharedAttention(Feature[Sharing]):
             return False
         request, self._stacks = self.request, self.request.layout.shared
         self._routing: Routing = self.plan.routing
-        self._from, self._to = map(request.sigma_at, (X("start",self.settings.start_percent), self.settings.end_percent))
-        self._formed = request.sigma_at(X("formed",_FORMED_PERCENT))
+        self._from, self._to = map(request.sigma_at, (self.settings.start_percent, self.settings.end_percent))
+        self._formed = request.sigma_at(_FORMED_PERCENT)
         sigmas = [sigma for sigma in request.steps.sigmas[:-1] if self._to <= sigma <= self._from]
         # The noise levels that sources are read at.
         self.levels = levels_for(sigmas, noise_of(request.sampling).levels)
