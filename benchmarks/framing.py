@@ -52,7 +52,7 @@ class Story:
 
     def strays(self) -> Tensor:
         colours = measures.body_colours(self.latents)
-        return (colours - colours.nanmedian(0).values).norm(dim=1)
+        return torch.cdist(colours, colours.nanmedian(0, keepdim=True).values)[:, 0]
 
 
 def framings_of(trial: Trial) -> Sequence[str]:

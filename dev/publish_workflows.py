@@ -22,7 +22,7 @@ from .workflow import Workflow
 
 _THUMBNAIL = 400
 # The plain miniature reads no references, and knows no clothes, which a template of 0.2.0 has.
-_NEEDS = {"outfits_and_places": "held_out", "flux_kontext": "flow"}
+_NEEDS = {"flux_kontext": "flow"}
 _FIGURES = {"Pip": Figure("cat", 0.08, 0.5, 16, 16, 9), "Bo": Figure("robot", 0.6, 0.15, 16, 16, 9)}
 
 

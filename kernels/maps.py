@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -22,10 +24,13 @@ def subject_attention(attention: Tensor, weights: Tensor) -> Tensor:
     return weights @ attention.mean(1).mT
 
 
-def spread(maps: Tensor, q: Tensor, k: Tensor, heads: int) -> Tensor:
-    """Gives each query the mean of (rows, keys, maps) over the keys that it attends to: (rows, maps, queries)."""
-    count, width = maps.shape[2], q.shape[2] // heads
-    # The fused kernels want values as wide as the keys.
-    v = F.pad(maps.to(q.dtype), (0, -count % width)).repeat(1, 1, heads)
-    q, k, v = (rearrange(part.contiguous(), "r n (h d) -> r h n d", h=heads) for part in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v)[..., :count].float().mean(1).mT
+def spread(attend: Callable[..., Tensor], maps: Tensor, q: Tensor, k: Tensor, heads: int) -> Tensor:
+    """Gives each query the mean of (rows, keys, maps) over the keys that it attends to: (rows, maps, queries).
+
+    `attend` is a fused attention, whose values must be as wide as its keys. Each head gets a copy of the maps.
+    """
+    width, parts = q.shape[2] // heads, []
+    for some in maps.to(q.dtype).split(width, 2):
+        found = attend(q, k, F.pad(some, (0, width - some.shape[2])).repeat(1, 1, heads))
+        parts.append(found.unflatten(2, (heads, width))[..., : some.shape[2]].float().mean(2).mT)
+    return torch.cat(parts, 1)

@@ -26,13 +26,13 @@ class TextEncoder(torch.nn.Module):
     vector carry the sentence. In the other, no word knows of another, and the padding is zero.
     """
 
-    def __init__(self, dtype: torch.dtype = torch.float32, hard: bool = False, **_: Any) -> None:
+    def __init__(self, dtype: torch.dtype = torch.float32, posed: bool = False, hard: bool = False, **_: Any) -> None:
         super().__init__()
         self.dtypes, self._hard = {dtype}, hard
         table = torch.randn(VOCABULARY, CONTEXT, generator=torch.Generator().manual_seed(0))
         loudness = torch.full((VOCABULARY, 1), 0.2)
         words = [*KINDS, *GROUNDS, "two", "and"]
-        words += [*POSES, *OUTFITS, *FRAMINGS.values(), ANY_POSE, SIMPLE] if hard else []
+        words += [*POSES, *OUTFITS] * posed + [*FRAMINGS.values(), ANY_POSE, SIMPLE] * hard
         tokenizer = comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer
         loudness[tokenizer(" ".join(words))["input_ids"]] = 1
         loudness[PADDING] = 0

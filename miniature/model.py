@@ -65,9 +65,10 @@ class Miniature:
     """One trained model. Its seed sets its first weights and the pictures that it sees."""
 
     name: str
-    # It learnt from the hard pictures, under the text encoder that leaks.
-    hard: bool
     seed: int
+    # Whether it knows poses and outfits, and whether also the hard pictures and the encoder that leaks.
+    posed: bool = False
+    hard: bool = False
     # A flow transformer in Flux's own class, which has also learnt to read a reference picture.
     flow: bool = False
 
@@ -77,15 +78,21 @@ class Miniature:
 
     @property
     def unet(self) -> dict[str, Any]:
-        # The hard models are narrower, which keeps the weights small.
-        return MINIATURE_UNET | {"channel_mult": [1, 2, 3]} if self.hard else MINIATURE_UNET
+        # The posed models are narrower, which keeps the weights small.
+        return MINIATURE_UNET | {"channel_mult": [1, 2, 3]} if self.posed else MINIATURE_UNET
 
 
-PLAIN = Miniature("plain", hard=False, seed=0)
-FLOW = Miniature("flow", hard=False, seed=3, flow=True)
-MINIATURES = {
-    which.name: which for which in (PLAIN, Miniature("tuning", True, 1), Miniature("held_out", True, 2), FLOW)
-}
+PLAIN = Miniature("plain", seed=0)
+FLOW = Miniature("flow", seed=3, flow=True)
+TRAINABLE = (
+    PLAIN,
+    Miniature("tuning", 1, posed=True, hard=True),
+    Miniature("held_out", 2, posed=True, hard=True),
+    FLOW,
+)
+# Release 0.2.0's `held_out`, which knows only flat backgrounds. That release's stored samples were drawn on it.
+FLAT = Miniature("flat", seed=2, posed=True)
+MINIATURES = {which.name: which for which in (*TRAINABLE, FLAT)}
 
 
 class _Operations(comfy.ops.manual_cast):
@@ -122,5 +129,5 @@ def load_model(dtype: torch.dtype = torch.float32, which: Miniature = PLAIN) -> 
 
 def load_clip(which: Miniature = PLAIN) -> comfy.sd.CLIP:
     target = comfy.supported_models_base.ClipTarget(comfy.sdxl_clip.SDXLTokenizer, TextEncoder)
-    target.params["hard"] = which.hard
+    target.params |= {"posed": which.posed, "hard": which.hard}
     return comfy.sd.CLIP(target)

@@ -90,7 +90,8 @@ def cluttered(rng: np.random.Generator, ground: str) -> Plane:
         picture *= 1 + loudness * ndimage.zoom(noise, (SAMPLES / cells, SAMPLES / cells, 1), order=1)
     colour = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.35, 0.6), rng.uniform(0.45, 0.95))
     for _ in range(_PROPS):
-        picture[prop(*rng.uniform(0, SIZE, 2), *rng.uniform(1.5, 4, 2), rounded=rng.random() < 0.5)] = colour
+        (x, y), (width, height) = rng.uniform(0, SIZE, 2), rng.uniform(1.5, 4, 2)
+        picture[prop(x, y, width, height, rounded=rng.random() < 0.5)] = colour
     return picture.clip(0, 1)
 
 

@@ -16,7 +16,7 @@ import torch
 
 from .encoder import END, POOLED, START, TextEncoder, is_a_word
 from .latents import to_latent
-from .model import MINIATURES, PLAIN, Miniature, untrained_model
+from .model import MINIATURES, PLAIN, TRAINABLE, Miniature, untrained_model
 from .scenes import hard_picture, picture_with_reference, plain_picture
 
 BATCH = 24
@@ -69,7 +69,7 @@ class Batches:
 
     def __init__(self, which: Miniature) -> None:
         self.which = which
-        self.encoder = TextEncoder(hard=which.hard)
+        self.encoder = TextEncoder(posed=which.posed, hard=which.hard)
         self.tokenizer = comfy.sdxl_clip.SDXLClipGTokenizer().tokenizer
 
     def __call__(self, seed: int) -> tuple[torch.Tensor, ...]:
@@ -208,7 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="run.py train", description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="where to save progress, and resume from")
     parser.add_argument("--steps", type=int, default=5000)
-    parser.add_argument("--miniature", choices=MINIATURES, default=PLAIN.name)
+    parser.add_argument("--miniature", choices=[which.name for which in TRAINABLE], default=PLAIN.name)
     parser.add_argument("--start-from", type=Path, help="weights to go on from, in place of random ones")
     arguments = parser.parse_args()
     train(MINIATURES[arguments.miniature], arguments.steps, arguments.checkpoint, arguments.start_from)

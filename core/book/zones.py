@@ -102,7 +102,7 @@ def shift_into(zone: Zone, mask: NDArray[np.bool_]) -> float:
     shift = (zone.left + zone.right) / 2 - (columns.mean() + 0.5) / width
     if abs(shift) < (zone.right - zone.left) / 4:
         return 0.0
-    return float(np.clip(shift * width, -columns.min(), width - 1 - columns.max())) / width
+    return float(np.clip(shift * width, -columns.min(), width - 1 - columns.max()) / width)
 
 
 def slid(pictures: Tensor, offsets: Sequence[float]) -> Tensor:

@@ -59,15 +59,16 @@ def part(maps: Tensor, rows: list[int]) -> Figures | None:
     return Figures(rows, found.centres[linear_sum_assignment(fits.nan_to_num().numpy(), maximize=True)[1]])
 
 
-def not_told_apart(raw: Tensor, maps: Tensor, opposed: float) -> list[int]:
-    """The rows whose raw attention, over the figures alone, correlates with another's more than `opposed`."""
-    if len(maps) < 2:
-        return []
+def over_figures(raw: Tensor, maps: Tensor) -> Tensor:
+    """How the rows of `raw` correlate over the foreground of `maps`."""
     y, x = _foreground(maps)[0].long().T
     within = F.interpolate(raw[None], maps.shape[1:])[0][:, y, x]
     unit = F.normalize(within - within.mean(1, keepdim=True))
-    rows: list[int] = (unit @ unit.T > opposed).fill_diagonal_(False).any(1).nonzero().flatten().tolist()
-    return rows
+    return unit @ unit.T
+
+
+def is_a_figure(piece: NDArray[np.bool_], mask: NDArray[np.bool_]) -> bool:
+    return bool(piece.sum() > _FIGURE_SHARE * mask.sum())
 
 
 def count_peaks(maps: Tensor) -> int:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from ..book.rows import Row
 from .regions import AttentionMaps, Grid, resize
 from .words import token_weights
 
-# A token is like a look if it attends to the look's figure this much. Chance is 1, and an edge is a little under.
+# A token is like a look if it attends to the look's figure this much. Chance is 1, and a sky is far below.
 _LIKE_ITS_LOOK = 0.85
 
 
@@ -28,6 +28,17 @@ class Probe(NamedTuple):
     keys: Tensor
     # (1, cells, 1): the figure's mask, scaled to a mean of 1.
     figure: Tensor
+
+
+# For each picture, the probes of what it reads, each with its character's row.
+Probes = Mapping[Picture, Sequence[tuple[int, Probe]]]
+
+
+class Layer(NamedTuple):
+    heads: int
+    grid: Grid
+    # The host's attention, of queries, keys and values.
+    attend: Callable[..., Tensor]
 
 
 def probe_of(k: Tensor, mask: Tensor, grid: Grid) -> Probe | None:
@@ -47,39 +58,38 @@ class MapCollector:
         # For each grid: its layers' summed attention, and how many they are.
         self._sums: dict[Grid, Tensor] = {}
         self._layers = Counter[Grid]()
-        # By picture and character: which tokens are like that character's look.
-        self._like_its_look: dict[tuple[Picture, int], Tensor] = {}
+        # By picture and character: how like each of its looks each token is.
+        self._likenesses = defaultdict[tuple[Picture, int], list[Tensor]](list)
+        self.flops = 0
         # The pictures, their token weights, and what was seen of them all.
         self._found: tuple[list[Picture], list[Tensor], AttentionMaps] | None = None
 
-    def add(self, rows: Sequence[Row], q: Tensor, k: Tensor, heads: int, grid: Grid) -> None:
+    def add(self, rows: Sequence[Row], q: Tensor, k: Tensor, layer: Layer) -> None:
         """Takes one cross-attention layer's queries and keys."""
         if span := _story_rows(rows):
-            attention = word_attention(q[span], k[span], heads)
+            attention, grid = word_attention(q[span], k[span], layer.heads), layer.grid
             self._sums[grid] = attention.add_(self._sums[grid]) if grid in self._sums else attention
             self._layers[grid] += 1
+            self.flops += 2 * q[span].numel() * k.shape[1]
 
-    def compare(
-        self,
-        rows: Sequence[Row],
-        q: Tensor,
-        heads: int,
-        grid: Grid,
-        probes: Mapping[Picture, Sequence[Sequence[Probe]]],
-    ) -> None:
-        """Finds the tokens that attend to a look's figure more than chance would. `probes` are each character's.
+    def compare(self, rows: Sequence[Row], q: Tensor, layer: Layer, probes: Probes) -> None:
+        """Finds the tokens that attend to a look's figure more than to the rest of its picture.
 
         Words light up whatever might yet become their figure, such as a whole sky, and a sky that reads a look never
-        draws one. This finds nothing until the figure has begun to form.
+        draws one. But a sky attends to the look's background.
         """
+        by_size = defaultdict[int, list[tuple[tuple[Picture, int], Tensor, Probe]]](list)
         for row, queries in zip(rows, q.split(1), strict=True):
-            for character, looks in enumerate(probes.get(row.picture, ()) if _story_rows([row]) else ()):
-                if shares := [spread(probe.figure, queries, probe.keys, heads) for probe in looks]:
-                    self._like_its_look[row.picture, character] = (
-                        torch.cat(shares).mean(0).view(1, *grid) > _LIKE_ITS_LOOK
-                    )
+            if _story_rows([row]) and row.picture in self._watched:
+                for character, probe in probes.get(row.picture, ()):
+                    by_size[probe.keys.shape[1]].append(((row.picture, character), queries, probe))
+        for pairs in by_size.values():
+            whose, asking, asked = zip(*pairs, strict=True)
+            keys, figures = map(torch.cat, zip(*asked, strict=True))
+            for who, found in zip(whose, self._spread(figures, torch.cat(asking), keys, layer), strict=True):
+                self._likenesses[who].append(found)
 
-    def sum_up(self, rows: Sequence[Row], heads: int, grid: Grid, self_attention: Sequence[Tensor]) -> None:
+    def sum_up(self, rows: Sequence[Row], layer: Layer, self_attention: Sequence[Tensor]) -> None:
         """Ends a call of the model. `self_attention` is its last layer's queries and keys, if they can be had."""
         if not (span := _story_rows(rows)) or not self._sums:
             return
@@ -100,18 +110,23 @@ class MapCollector:
             parts.append(resize(maps * (share / maps.mean((2, 3), keepdim=True).clamp_min(1e-12)), finest))
         raw = maps = torch.stack(parts).sum(0)
         if self._refined and self_attention:
-            q, k = (part[span] for part in self_attention)
+            (q, k), grid = (part[span] for part in self_attention), layer.grid
             # A word lights up only patches of its figure, but the figure's tokens attend to one another.
             patches = (resize(raw, grid) - 1).relu().flatten(2).mT
-            maps = spread(_cells(patches, grid), q, _cells(k, grid), heads).unflatten(2, grid)
+            maps = self._spread(_cells(patches, grid), q, _cells(k, grid), layer)
             for row, found in zip(rows[span], maps, strict=True):
                 for character in range(len(row.picture.names)):
-                    if (alike := self._like_its_look.pop((row.picture, character), None)) is not None:
+                    if likenesses := self._likenesses.pop((row.picture, character), None):
+                        alike = resize(torch.cat(likenesses), grid).mean(0) > _LIKE_ITS_LOOK
                         # The root keeps one bright part, such as a scarf, from passing for the whole figure.
-                        found[character] = found[character].sqrt() * resize(alike, grid)[0]
+                        found[character] = found[character].sqrt() * alike
         self._found = [row.picture for row in rows[span]], weights, AttentionMaps(maps, raw)
         self._sums.clear()
         self._layers.clear()
+
+    def _spread(self, maps: Tensor, q: Tensor, k: Tensor, layer: Layer) -> Tensor:
+        self.flops += 4 * q.numel() * k.shape[1]
+        return spread(layer.attend, maps, q, k, layer.heads).unflatten(2, layer.grid)
 
     def read(self) -> Iterator[tuple[Picture, AttentionMaps]]:
         """Each watched picture's maps. This waits for the device, so it comes between calls."""

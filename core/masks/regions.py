@@ -6,6 +6,7 @@ for each outfit. A token's label is such a row, or BACKGROUND. A label past the 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from ...kernels.otsu import otsu
 from ..book.pictures import Picture, Reference
 from ..book.rows import Window
 from ..book.zones import Zone, inside_zones, shift_into, slid
-from .figures import Figures, count_peaks, largest_figure, not_told_apart, part, pieces_touching, scaled
+from .figures import Figures, count_peaks, is_a_figure, largest_figure, over_figures, part, pieces_touching, scaled
 
 Grid = tuple[int, int]
 # One for each token of a grid.
@@ -85,8 +86,8 @@ class Regions:
         self._outfits: Tensor | None = None
         self._drawn = picture.masks.cpu().clone() if picture.masks is not None and (picture.masks > 0.5).any() else None
         self._bystanders: list[int] = []
-        # How far the picture has been slid to the right, as a share of its width.
-        self.offset = 0.0
+        # Whether sliding is what places its character, and how far right it has been slid, as a share of its width.
+        self.slides, self.offset = False, 0.0
         self._figures: Figures | None = None
         self._labels: dict[Grid, Labels | None] = {}
 
@@ -143,18 +144,20 @@ class Regions:
         kept = [row for row in self._bystanders if row in rivals]
         self._bystanders = kept or sorted(rivals, key=lambda row: -float(maps[row].max()))[: max(room, 0)]
         free = [row for row in characters if not self._zones[row]] + self._bystanders
-        rows = [free[at] for at in not_told_apart(self._recent[free], maps[free], -_CORRELATED)]
+        if len(free) < 2:
+            self._figures = None
+            return
+        # Noise alone can keep two raw maps from going together, so they must also be opposed over the figures.
+        mixed = alike[free][:, free] | (over_figures(self._recent[free], maps[free]) > -_CORRELATED)
+        rows = list(itertools.compress(free, mixed.fill_diagonal_(False).any(1)))
         if self._figures and self._figures.rows == rows:
             self._figures = self._figures.followed(maps)
         else:
             self._figures = part(maps, rows) if rows else None
 
-    @property
-    def slides(self) -> bool:
-        """Whether it has one character, whose maps can be followed to bring it to its side."""
-        return self._count == 1 and self._drawn is None and self._has_prompt
-
     def slide_to_its_side(self) -> None:
+        """Does nothing unless the picture has one character, which is placed and is found by its maps."""
+        self.slides = self._count == 1 and self._drawn is None and self._has_prompt
         labels = self.labels(self.grid) if self.slides and self._zones[0] else None
         if labels is not None and (shift := shift_into(self._zones[0] or Zone(), labels.reshape(self.grid) == 0)):
             self.offset += shift
@@ -195,7 +198,10 @@ class Regions:
         labels = self.labels(grid, window)
         if labels is None or window or self._outfits is None or self._maps is None or not self._dressed:
             return labels
-        labels, shares = labels.copy(), resize(self._outfits / self._maps[self._dressed].clamp_min(1e-12), grid)
+        labels, shares = (
+            labels.copy(),
+            resize(self._outfits, grid) / resize(self._maps[self._dressed], grid).clamp_min(1e-12),
+        )
         for row, share in zip(self._dressed, shares.flatten(1).numpy(), strict=True):
             figure = np.flatnonzero(labels == row)
             labels[figure[otsu(share[figure])]] = clothes_label(row)
@@ -252,10 +258,11 @@ class Regions:
             covered[row] = otsu(attention[row])
         # A placed character is the figure in its zone, even where that reaches out. One alone may not be there yet.
         for row, zone in enumerate(inside_zones(self._zones, grid)):
-            if self._zones[row]:
-                zone[zone] = covered[row][zone] if self._count == 1 else otsu(attention[row][zone])
-                if zone.any() or self._count > 1:
-                    covered[row] = zone | pieces_touching(covered[row], zone)
+            if self._zones[row] and self._count > 1:
+                zone[zone] = otsu(attention[row][zone])
+                covered[row] = zone | pieces_touching(covered[row], zone)
+            elif self._zones[row] and is_a_figure(there := pieces_touching(covered[row], zone), covered[row]):
+                covered[row] = there
         return covered
 
     def _cropped(self, grid: Grid, window: Window) -> Labels | None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -18,15 +19,25 @@ _UNLIKE = 0.3
 # Latents are pooled to at most this many cells a side, which keeps colours and drops texture.
 _CELLS = 32
 
+# A drawing, and the row of one of its characters.
+Figure = tuple[Drawing, int]
 
-def unlike_their_looks(plan: Plan, picture: Picture, drawings: Mapping[Picture, Drawing]) -> Iterator[str]:
-    """The names of the picture's characters that are missing, or unlike every source that they read."""
-    for row, name in enumerate(picture.names):
-        sources = [source for trait, found in plan.reads[picture].items() if trait.name == name for source in found]
-        figure, _ = _cells(drawings[picture], row)
-        looks = (_cells(drawings[source], source.names.index(name)) for source in sources)
-        if sources and all(unlikeness(figure, *look) > _UNLIKE for look in looks):
-            yield name
+
+def looks_read(plan: Plan, picture: Picture, drawings: Mapping[Picture, Drawing]) -> dict[int, list[Figure]]:
+    """By row, the figures that a picture's characters read. A source that shows nobody is left out."""
+    looks = defaultdict(list)
+    for trait, sources in plan.reads[picture].items():
+        for source in sources if trait.name in picture.names else ():
+            drawing, row = drawings[source], source.names.index(trait.name)
+            if drawing.regions and row not in drawing.regions.missing():
+                looks[picture.names.index(trait.name)].append((drawing, row))
+    return looks
+
+
+def is_unlike(figure: Figure, looks: Sequence[Figure]) -> bool:
+    """Whether it is missing, or unlike them all."""
+    cells, _ = _cells(*figure)
+    return all(unlikeness(cells, *_cells(*look)) > _UNLIKE for look in looks)
 
 
 def unlikeness(figure: Tensor, look: Tensor, background: Tensor) -> float:

@@ -11,7 +11,7 @@ from ..cache import Flaw
 from ..story.looks import Look
 from ..story.ranges import page_list
 from ..story.text import listed
-from .likeness import unlike_their_looks
+from .likeness import is_unlike, looks_read
 from .result import Result, Work
 
 UNLIKE = "may be missing or look different"
@@ -84,12 +84,13 @@ def _remarks(result: Result, picture: Picture) -> Iterator[str]:
             yield f"it may {_FLAWS[drawing.flaw]}. If so, change the Character's take, or check its subject."
         return
     mend = "give it a reference_mask" if isinstance(picture, Reference) else "try another take or reword the line"
-    has_a_look = {trait.name for trait in plan.reads[picture]} if plan.routing and plan.routing.by_character else ()
-    for name in (picture.names[row] for row in regions.missing()):
-        if name not in has_a_look:
-            yield f"{name} was hard to find, and {UNLIKE}. If so, {mend}."
+    # Attention is faint all over a close-up, so a figure that has a look is judged by that.
+    compared = looks_read(plan, picture, result.drawings) if result.comparable else {}
+    for row in regions.missing():
+        if row not in compared:
+            yield f"{picture.names[row]} was hard to find, and {UNLIKE}. If so, {mend}."
     confused = [picture.names[row] for row in regions.confused()]
-    for name in unlike_their_looks(plan, picture, result.drawings) if result.comparable else ():
+    for name in (picture.names[row] for row, looks in compared.items() if is_unlike((drawing, row), looks)):
         if name in confused:
             free = free_positions(confused, taken)
             parting = f"add {_tags(free)}" if len(free) == len(confused) else "put some in the background"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from comfy.model_management import cast_to_device
 from torch import Tensor
@@ -11,14 +12,14 @@ from torch import Tensor
 from ...core.book.pictures import Picture
 from ...core.book.rows import POSITIVE
 from ...core.layout import Layout, Stack
-from ...core.masks.maps import MapCollector, Probe
+from ...core.masks.maps import Layer, MapCollector, Probe, Probes
 from ...core.sharing.keys import Subject, nearest_level
 from ...core.sharing.settings import Masking
 from ...core.speed.steps import FEW_STEPS
 from ..compat.neighbours import coupled
 from ..steps.evaluation import Evaluation, Options
 from ..steps.feature import Evaluate, Feature
-from ..steps.layers import SELECTED, Attention, grid_of, hooked, on_grid
+from ..steps.layers import SELECTED, Attention, biased_attention, grid_of, hooked, on_grid
 from .placing import Placing
 
 # A figure changes little from one step to the next, so a run reads its maps at most this often.
@@ -38,8 +39,9 @@ class SubjectMasks(Feature[Masking]):
     _read = -1
 
     def start(self) -> bool:
-        # Each subject's probe, with the noise level that it is for.
-        self._on_device: dict[Subject, tuple[float, Probe]] = {}
+        # The batch's probes, and the noise level that each is for.
+        self._on_device: dict[Subject, Probe] = {}
+        self._levels: dict[Subject, float] = {}
         return self.has_attention("Subject Mask") and self.request.book is not None
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
@@ -59,6 +61,7 @@ class SubjectMasks(Feature[Masking]):
             return inner(evaluation)
         watcher = _Watcher(evaluation, layout, refined, MapCollector(watched, refined), self._probes(evaluation))
         outputs = inner(watcher.hooked())
+        self.flops += watcher.maps.flops
         for picture, seen in watcher.maps.read():
             # A figure moves as it forms, so later steps count for more.
             evaluation.regions[picture].observe(seen, (evaluation.step + 1) ** 2 if refined else 1)
@@ -66,24 +69,23 @@ class SubjectMasks(Feature[Masking]):
         return outputs
 
     def end_batch(self) -> None:
-        self._begun, self._read, self._on_device = False, -1, {}
+        self._begun, self._read, self._on_device, self._levels = False, -1, {}, {}
 
-    def _probes(self, evaluation: Evaluation) -> dict[Picture, list[list[Probe]]]:
-        """For each character of each picture, its sources' probes at the nearest noise level."""
-        found = {}
+    def _probes(self, evaluation: Evaluation) -> Probes:
+        """Each character's sources' probes, at the nearest noise level."""
         for subject, keys in evaluation.cached.items():
-            if keys.probes:
-                level = nearest_level(keys.probes, evaluation.level)
-                if self._on_device.get(subject, (None,))[0] != level:
-                    parts = (cast_to_device(part, evaluation.x.device, None) for part in keys.probes[level])
-                    self._on_device[subject] = level, Probe(*parts)
-                found[subject] = self._on_device[subject][1]
+            level = nearest_level(keys.probes, evaluation.level) if keys.probes else None
+            if level and self._levels.get(subject) != level:
+                parts = (cast_to_device(part, evaluation.x.device, None) for part in keys.probes[level])
+                self._levels[subject], self._on_device[subject] = level, Probe(*parts)
         return {
             picture: [
-                [found[subject] for source in self.plan.sources(picture) if (subject := Subject(source, name)) in found]
-                for name in picture.names
+                (picture.names.index(trait.name), probe)
+                for trait, sources in self.plan.reads[picture].items()
+                for source in sources
+                if (probe := self._on_device.get(Subject(source, trait.name)))
             ]
-            for picture in (evaluation.pictures if found else ())
+            for picture in (evaluation.pictures if self._on_device else ())
         }
 
     def _watched(self, evaluation: Evaluation) -> list[Picture]:
@@ -98,7 +100,7 @@ class _Watcher:
     layout: Layout
     refined: bool
     maps: MapCollector
-    probes: Mapping[Picture, Sequence[Sequence[Probe]]]
+    probes: Probes
     # The last block's, which come just before its cross-attention.
     _queries_and_keys: Sequence[Tensor] = ()
 
@@ -118,22 +120,25 @@ class _Watcher:
             # Another pack may have cut the picture into tiles, or merged its tokens.
             if queries.shape[1] == keys.shape[1] == grid[0] * grid[1]:
                 if block == self.layout.probed_block and self.probes:
-                    self.maps.compare(
-                        self.evaluation.rows(options, len(q)), queries, options["n_heads"], grid, self.probes
-                    )
+                    self.maps.compare(self.evaluation.rows(options, len(q)), queries, _layer(options), self.probes)
                 if block == self.layout.last_block:
-                    self._queries_and_keys = queries, keys
+                    # A compiled model may use their memory again at once.
+                    self._queries_and_keys = queries.clone(), keys.clone()
         return owner(q, k, v, options)
 
     def _cross_attention(self, owner: Attention, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
         if options.get(SELECTED) is None:
-            rows, heads, grid = self.evaluation.rows(options, len(q), coupled), options["n_heads"], grid_of(options)
+            rows, layer = self.evaluation.rows(options, len(q), coupled), _layer(options)
             if any(stack.key == options["block"] for stack in self._stacks):
-                self.maps.add(rows, q, k, heads, grid)
+                self.maps.add(rows, q, k, layer)
             if _block_of(options) == self.layout.last_block:
-                self.maps.sum_up(rows, heads, grid, self._queries_and_keys)
+                self.maps.sum_up(rows, layer, self._queries_and_keys)
                 self._queries_and_keys = ()
         return owner(q, k, v, options)
+
+
+def _layer(options: Options) -> Layer:
+    return Layer(options["n_heads"], grid_of(options), partial(biased_attention, options))
 
 
 def _block_of(options: Options) -> tuple[str, int, int]:

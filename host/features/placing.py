@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,13 +15,16 @@ from torch import Tensor
 from ...core.book.zones import slid
 from ...core.masks.words import is_placed, placing_bias
 from ...core.sharing.settings import Sharing
-from ..compat.neighbours import coupled
+from ..compat.neighbours import blurs_in_place, coupled
+from ..prompts import OF_A_PAGE
 from ..steps.evaluation import Evaluation, Options
 from ..steps.feature import Evaluate, Feature
 from ..steps.layers import Attention, attention, biased_attention, grid_of, hooked, takes_bias, upload
 
 # Until this share of the way, a picture is still rough enough to be moved.
 _SETTLED_PERCENT = 0.35
+# A prompt with any of these says what goes where.
+_IN_PLACE = {*OF_A_PAGE, "concat_latent_image"}
 
 
 class Placing(Feature[Sharing]):
@@ -29,10 +32,6 @@ class Placing(Feature[Sharing]):
     patches_layers = True
 
     def start(self) -> bool:
-        request = self.request
-        # A hint or a mask is tied to its place on the page.
-        tied = request.mask is not None or any("control" in cond for conds in request.conds.values() for cond in conds)
-        self._settled = math.inf if tied else request.sigma_at(_SETTLED_PERCENT)
         return self.plan.routing is not None and not self.plan.by_reference
 
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
@@ -40,15 +39,30 @@ class Placing(Feature[Sharing]):
 
         Only the model sees it slid. The sampler's earlier steps stay in line, and its result is slid at the end.
         """
-        regions = [evaluation.regions.get(picture) for picture in evaluation.pictures]
-        if any(offsets := [found.offset if found else 0.0 for found in regions]):
-            outputs = inner(replace(evaluation, x=slid(evaluation.x, offsets)))
-            outputs = [slid(output, [-offset for offset in offsets]) for output in outputs]
-        else:
-            outputs = inner(evaluation)
-        for found in filter(None, regions) if evaluation.level >= self._settled else ():
-            found.slide_to_its_side()
-        return outputs
+        if not evaluation.nth_pass and evaluation.step < self._sliding_steps and not self._is_tied():
+            for regions in evaluation.regions.values():
+                regions.slide_to_its_side()
+        offsets = [evaluation.regions[picture].offset for picture in evaluation.pictures if evaluation.regions]
+        if not any(offsets):
+            return inner(evaluation)
+        outputs = inner(replace(evaluation, x=slid(evaluation.x, offsets)))
+        return [slid(output, [-offset for offset in offsets]) for output in outputs]
+
+    @cached_property
+    def _sliding_steps(self) -> int:
+        """How many steps may begin with a slide. Half of all must be left, for the model to heal the seam."""
+        steps, settled = self.request.steps, self.request.sigma_at(_SETTLED_PERCENT)
+        rough = sum(sigma >= settled for sigma in steps.sigmas)
+        count = min(rough, steps.count // 2 + 1, *(step for feature in self.run.features for step in feature.reuses))
+        # The first step only finds the figure.
+        return count if count > 1 else 0
+
+    def _is_tied(self) -> bool:
+        """Whether something holds the batch's pictures in place."""
+        request, conds = self.request, itertools.chain(*self.request.guider.conds.values())
+        if request.mask is not None or (request.from_pictures and request.adds_noise):
+            return True
+        return blurs_in_place(request.guider.model_options) or any(cond.keys() & _IN_PLACE for cond in conds)
 
     def call(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         if any(is_placed(picture, evaluation.regions.get(picture)) for picture in evaluation.pictures):

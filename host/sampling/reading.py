@@ -112,7 +112,12 @@ class _Capture(Feature[Subject]):
             probed = (*stack, options["block_index"]) == self.request.layout.probed_block
             for row, keys, pair in zip(evaluation.rows(options, len(k)), k, kept, strict=True):
                 blocks[stack, row.role.branch].append(pair)
-                if probed and row.role.branch == POSITIVE and self.settings.name in row.picture.names:
+                if (
+                    probed
+                    and not self.plan.all_to_all
+                    and row.role.branch == POSITIVE
+                    and self.settings.name in row.picture.names
+                ):
                     mask = np.isin(np.arange(len(keys)), self._tokens(evaluation, grid)[0])
                     self.probes.append(probe_of(keys, torch.from_numpy(mask), grid))
             return owner(q, k, v, options)

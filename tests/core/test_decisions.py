@@ -121,7 +121,13 @@ def test_a_flat_map_found_nobody():
 
 
 def test_maps_that_are_opposed_over_the_figures_are_not_parted_by_position():
-    assert regions([[9, 9, 9, 5, 0, 0, 0, 0], [5, 5, 5, 9, 0, 0, 0, 0]]).labels((1, 8)).tolist()[:4] == [0, 0, 0, 1]
+    assert regions([[9, 9, 9, 1, 0, 0, 0, 0], [1, 1, 1, 9, 0, 0, 0, 0]]).labels((1, 8)).tolist()[:4] == [0, 0, 0, 1]
+
+
+def test_maps_that_only_noise_makes_unlike_are_parted_by_position():
+    found, maps = regions([[0] * 6] * 2), torch.tensor([[[9.0, 9, 0, 0, 9, 9]]] * 2)
+    found.observe(AttentionMaps(maps, torch.tensor([[[9.0, 9, 5, 5, 1, 1]], [[9, 1, 5, 5, 9, 1]]])), 1)
+    assert found.confused() == [0, 1]
 
 
 def test_a_placed_figure_keeps_the_part_that_reaches_out_of_its_zone():

@@ -1,6 +1,5 @@
 """A flawed portrait is drawn again."""
 
-
 import comfy.sample
 
 from samecast.core.masks.figures import cores, count_figures
@@ -10,13 +9,13 @@ from samecast.miniature.studio import SHARING, draw, encode, miniature, patch, r
 from samecast.tests.support import assert_equal
 
 # From these seeds a portrait shows two cats.
-TWINS_AT_FIRST, TWINS_EACH_TIME = 5, 6
+TWINS_AT_FIRST, TWINS_EACH_TIME = 2, 1
 
 
 def tempted():
     """A faint `two` tempts the miniature to draw two."""
     model, clip = miniature(MINIATURES["tuning"])
-    (cast,) = run_node("Character", name="Pip", description="a cat with (two:0.5) ears", subject="cat")
+    (cast,) = run_node("Character", name="Pip", description="a cat with (two:0.6) ears", subject="cat")
     return patch(SHARING, model), *write(cast, ["Pip in the snow"], clip), encode("", clip)
 
 

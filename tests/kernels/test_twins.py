@@ -1,3 +1,5 @@
+from functools import partial
+
 import comfy.ldm.modules.attention
 import numpy as np
 import pytest
@@ -66,7 +68,8 @@ def test_subject_attention(seed, tokens, characters):
 @given(seeds, st.integers(1, 12), st.integers(1, 12), st.integers(1, 11))
 def test_spread_maps(seed, queries, keys, count):
     q, k, found = randn(seed, 2, queries, 15), randn(seed + 1, 2, keys, 15), randn(seed + 2, 2, keys, count)
-    close(maps.spread(found, q, k, HEADS)[1], reference.spread(found[1], q[1], k[1], HEADS))
+    attend = partial(comfy.ldm.modules.attention.attention_pytorch, heads=HEADS)
+    close(maps.spread(attend, found, q, k, HEADS)[1], reference.spread(found[1], q[1], k[1], HEADS))
 
 
 @given(seeds, st.integers(2, 4), st.integers(1, 9), st.sampled_from([1e-8, 0.1]), st.integers(0, 3))
