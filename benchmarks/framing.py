@@ -24,8 +24,8 @@ from .harness import resumably, table
 from .trials import DISTINCT, Trial, heading, parse
 
 _ROWS = (UNSHARED, OURS, *RIVALS)
-# Sharing starts when the colours have long been chosen, so that most pages get a wrong look.
-TOO_LATE = "Samecast, too late"
+# Its pages get a wrong look on purpose.
+TOO_WEAK = "Samecast at strength 0.01"
 _EACH = 3
 
 
@@ -66,8 +66,8 @@ def run_trial(job: tuple[str, Trial], framings: Sequence[str] = ()) -> Story:
         scene._replace(pose=ANY_POSE if framing == "whole" else f"{FRAMINGS[framing]} {scene.pose}").line("Pip")
         for framing, scene in zip(each, itertools.cycle(trial.scenes))
     ]
-    late = {**SHARING, "SharedAttention": {"start_percent": 0.85}}
-    model = patch(late, trial.model) if row == TOO_LATE else model_for(row, trial)
+    weak = {**SHARING, "SharedAttention": {"strength": 0.01}}
+    model = patch(weak, trial.model) if row == TOO_WEAK else model_for(row, trial)
     drawn = trial.draw(model, cast_of(Pip=trial.kinds[0]), lines)
     latents = drawn.latents.cpu()
     seen = (read_one(page, trial.kinds[:1]) for page, framing in zip(latents, each, strict=True) if framing == "whole")
@@ -120,7 +120,7 @@ def naming(stories: Sequence[Story]) -> list[str]:
 
 def main() -> None:
     trials, options = parse("framing", __doc__, stories=24)
-    jobs = itertools.product((*_ROWS, TOO_LATE), trials)
+    jobs = itertools.product((*_ROWS, TOO_WEAK), trials)
     found = resumably(run_trial, jobs, options.output / "saved", options.resume)
     results = {row: [found[row, trial] for trial in trials] for row in _ROWS}
     print(heading(trials))
@@ -130,7 +130,7 @@ def main() -> None:
         print(table([title, *rows[OURS]], [[name, *row.values()] for name, row in rows.items()]), end="\n\n")
     header = ["Poses", *(pose.capitalize() or "Upright" for pose in POSES), "Pairs that differ"]
     print(table(header, [[row, *poses(stories)] for row, stories in results.items()]), end="\n\n")
-    reports = [[row, *naming([found[row, trial] for trial in trials])] for row in (OURS, TOO_LATE)]
+    reports = [[row, *naming([found[row, trial] for trial in trials])] for row in (OURS, TOO_WEAK)]
     print(table(["Named in the report", "Good pages", "Wrong or empty pages"], reports))
     for row, stories in results.items():
         save_pages([story.latents for story in stories], options.output / f"{row}.png")

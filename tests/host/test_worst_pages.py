@@ -42,7 +42,7 @@ def test_every_framing_keeps_its_figure_and_the_report_names_few(seed):
 
 
 def test_pages_with_a_wrong_look_are_named():
-    story = framing.run_trial((framing.TOO_LATE, Trial("tuning", 0)))
+    story = framing.run_trial((framing.TOO_WEAK, Trial("tuning", 0)))
     wrong = (measures.body_colours(story.latents) - measures.body_colours(story.look)).norm(dim=1) > DISTINCT
     assert wrong.sum() >= 4
     assert story.named[wrong].float().mean() > 0.8
