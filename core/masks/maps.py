@@ -17,8 +17,9 @@ from ..book.rows import Row
 from .regions import AttentionMaps, Grid, resize
 from .words import token_weights
 
-# A token is like a look if it attends to the look's figure this much. Chance is 1, and a sky is far below.
-_LIKE_ITS_LOOK = 0.85
+# The odds that a token attends to a look's figure, where chance is 1. A figure has begun to form once some token
+# passes the first, and it reaches as far as the second.
+_FORMED_ODDS, _EDGE_ODDS = 4.5, 0.8
 
 
 class Probe(NamedTuple):
@@ -26,7 +27,7 @@ class Probe(NamedTuple):
 
     # (1, cells, width)
     keys: Tensor
-    # (1, cells, 1): the figure's mask, scaled to a mean of 1.
+    # (1, cells, 1): the figure's mask.
     figure: Tensor
 
 
@@ -45,8 +46,7 @@ def probe_of(k: Tensor, mask: Tensor, grid: Grid) -> Probe | None:
     """Takes one picture's (tokens, width) keys and (tokens,) mask. None unless it has both figure and background."""
     if mask.all() or not mask.any():
         return None
-    figure = _cells(mask[None, :, None].float(), grid)
-    return Probe(_cells(k[None], grid).cpu(), figure / figure.mean())
+    return Probe(_cells(k[None], grid).cpu(), _cells(mask[None, :, None].float(), grid))
 
 
 class MapCollector:
@@ -58,8 +58,8 @@ class MapCollector:
         # For each grid: its layers' summed attention, and how many they are.
         self._sums: dict[Grid, Tensor] = {}
         self._layers = Counter[Grid]()
-        # By picture and character: how like each of its looks each token is.
-        self._likenesses = defaultdict[tuple[Picture, int], list[Tensor]](list)
+        # By picture and character: each token's odds, for each look.
+        self._odds = defaultdict[tuple[Picture, int], list[Tensor]](list)
         self.flops = 0
         # The pictures, their token weights, and what was seen of them all.
         self._found: tuple[list[Picture], list[Tensor], AttentionMaps] | None = None
@@ -86,8 +86,10 @@ class MapCollector:
         for pairs in by_size.values():
             whose, asking, asked = zip(*pairs, strict=True)
             keys, figures = map(torch.cat, zip(*asked, strict=True))
-            for who, found in zip(whose, self._spread(figures, torch.cat(asking), keys, layer), strict=True):
-                self._likenesses[who].append(found)
+            attention, chance = self._spread(figures, torch.cat(asking), keys, layer), figures.mean(1)[..., None, None]
+            odds = attention * (1 - chance) / ((1 - attention).clamp_min(1e-3) * chance)
+            for who, found in zip(whose, odds, strict=True):
+                self._odds[who].append(found)
 
     def sum_up(self, rows: Sequence[Row], layer: Layer, self_attention: Sequence[Tensor]) -> None:
         """Ends a call of the model. `self_attention` is its last layer's queries and keys, if they can be had."""
@@ -116,8 +118,9 @@ class MapCollector:
             maps = self._spread(_cells(patches, grid), q, _cells(k, grid), layer)
             for row, found in zip(rows[span], maps, strict=True):
                 for character in range(len(row.picture.names)):
-                    if likenesses := self._likenesses.pop((row.picture, character), None):
-                        alike = resize(torch.cat(likenesses), grid).mean(0) > _LIKE_ITS_LOOK
+                    if by_look := self._odds.pop((row.picture, character), None):
+                        odds = resize(torch.cat(by_look), grid).mean(0)
+                        alike = (odds > _EDGE_ODDS) & (odds.max() > _FORMED_ODDS)
                         # The root keeps one bright part, such as a scarf, from passing for the whole figure.
                         found[character] = found[character].sqrt() * alike
         self._found = [row.picture for row in rows[span]], weights, AttentionMaps(maps, raw)
