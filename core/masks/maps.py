@@ -50,9 +50,13 @@ def probe_of(k: Tensor, mask: Tensor, grid: Grid) -> Probe | None:
 
 
 class MapCollector:
-    """With `refined`, the maps are ours. Otherwise they are the paper's: plain attention to the subject's words."""
+    """With `refined`, the maps are ours. Otherwise they are the paper's: plain attention to the subject's words.
 
-    def __init__(self, watched: Collection[Picture], refined: bool) -> None:
+    While the picture is `forming`, a character that reads a look has no map until its figure's core shows.
+    """
+
+    def __init__(self, watched: Collection[Picture], refined: bool, forming: bool) -> None:
+        self._core_odds = _FORMED_ODDS if forming else 0.0
         self._watched = watched
         self._refined = refined
         # For each grid: its layers' summed attention, and how many they are.
@@ -120,7 +124,7 @@ class MapCollector:
                 for character in range(len(row.picture.names)):
                     if by_look := self._odds.pop((row.picture, character), None):
                         odds = resize(torch.cat(by_look), grid).mean(0)
-                        alike = (odds > _EDGE_ODDS) & (odds.max() > _FORMED_ODDS)
+                        alike = (odds > _EDGE_ODDS) & (odds.max() > self._core_odds)
                         # The root keeps one bright part, such as a scarf, from passing for the whole figure.
                         found[character] = found[character].sqrt() * alike
         self._found = [row.picture for row in rows[span]], weights, AttentionMaps(maps, raw)

@@ -198,10 +198,8 @@ class Regions:
         labels = self.labels(grid, window)
         if labels is None or window or self._outfits is None or self._maps is None or not self._dressed:
             return labels
-        labels, shares = (
-            labels.copy(),
-            resize(self._outfits, grid) / resize(self._maps[self._dressed], grid).clamp_min(1e-12),
-        )
+        labels = labels.copy()
+        shares = resize(self._outfits, grid) / resize(self._maps[self._dressed], grid).clamp_min(1e-12)
         for row, share in zip(self._dressed, shares.flatten(1).numpy(), strict=True):
             figure = np.flatnonzero(labels == row)
             labels[figure[otsu(share[figure])]] = clothes_label(row)

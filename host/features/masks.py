@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from comfy.model_management import cast_to_device
 from torch import Tensor
@@ -24,6 +24,8 @@ from .placing import Placing
 
 # A figure changes little from one step to the next, so a run reads its maps at most this often.
 _READINGS = 12
+# By this share of the way even a far figure has formed, so nothing waits any longer for its core to show.
+_FORMED_PERCENT = 0.5
 
 
 def reading_at(step: int, steps: int) -> int:
@@ -44,6 +46,10 @@ class SubjectMasks(Feature[Masking]):
         self._levels: dict[Subject, float] = {}
         return self.has_attention("Subject Mask") and self.request.book is not None
 
+    @cached_property
+    def _formed(self) -> float:
+        return self.request.sigma_at(_FORMED_PERCENT)
+
     def evaluate(self, evaluation: Evaluation, inner: Evaluate) -> list[Tensor]:
         """With few steps the first is too large to leave unshared, so an extra pass finds its masks."""
         first, self._begun = not self._begun, True
@@ -59,10 +65,11 @@ class SubjectMasks(Feature[Masking]):
         due = reading_at(evaluation.step, self.request.steps.count)
         if evaluation.nth_pass or (refined and due == self._read) or not (watched := self._watched(evaluation)):
             return inner(evaluation)
-        watcher = _Watcher(evaluation, layout, refined, MapCollector(watched, refined), self._probes(evaluation))
+        maps = MapCollector(watched, refined, forming=evaluation.level > self._formed)
+        watcher = _Watcher(evaluation, layout, refined, maps, self._probes(evaluation))
         outputs = inner(watcher.hooked())
-        self.flops += watcher.maps.flops
-        for picture, seen in watcher.maps.read():
+        self.flops += maps.flops
+        for picture, seen in maps.read():
             # A figure moves as it forms, so later steps count for more.
             evaluation.regions[picture].observe(seen, (evaluation.step + 1) ** 2 if refined else 1)
             self._read = due
