@@ -43,8 +43,8 @@ class Figures:
         return torch.tensor(self.rows)[torch.cdist(torch.cartesian_prod(*axes), self.centres).argmin(1)].view(grid)
 
 
-def part(maps: Tensor, rows: list[int]) -> Figures | None:
-    """Finds a figure for each of these rows of the (rows, height, width) maps."""
+def part(maps: Tensor, rows: list[int], raw: Tensor) -> Figures | None:
+    """Finds a figure for each of these rows of the (rows, height, width) maps. Only `raw` tells who is who."""
     from scipy.optimize import linear_sum_assignment
 
     points, _ = _foreground(maps[rows])
@@ -54,7 +54,7 @@ def part(maps: Tensor, rows: list[int]) -> Figures | None:
     across = points[points[:, 1].argsort(stable=True)]
     found = Figures(rows, torch.stack([share.mean(0) for share in across.tensor_split(len(rows))])).followed(maps)
     members = (torch.cdist(points, found.centres).argmin(1) == torch.arange(len(rows))[:, None]).float()
-    attention = maps[rows][:, points[:, 0].long(), points[:, 1].long()]
+    attention = raw[rows][:, points[:, 0].long(), points[:, 1].long()]
     fits = (attention / attention.mean(1, keepdim=True)) @ members.T / members.sum(1).clamp_min(1)
     return Figures(rows, found.centres[linear_sum_assignment(fits.nan_to_num().numpy(), maximize=True)[1]])
 

@@ -90,7 +90,8 @@ class MapCollector:
         for pairs in by_size.values():
             whose, asking, asked = zip(*pairs, strict=True)
             keys, figures = map(torch.cat, zip(*asked, strict=True))
-            attention, chance = self._spread(figures, torch.cat(asking), keys, layer), figures.mean(1)[..., None, None]
+            attention = self._spread(figures, torch.cat(asking), keys, layer)
+            chance = figures.float().mean(1)[..., None, None]
             odds = attention * (1 - chance) / ((1 - attention).clamp_min(1e-3) * chance)
             for who, found in zip(whose, odds, strict=True):
                 self._odds[who].append(found)

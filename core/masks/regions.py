@@ -153,7 +153,7 @@ class Regions:
         if self._figures and self._figures.rows == rows:
             self._figures = self._figures.followed(maps)
         else:
-            self._figures = part(maps, rows) if rows else None
+            self._figures = part(maps, rows, resize(self._recent, _grid_of(maps))) if rows else None
 
     def slide_to_its_side(self) -> None:
         """Does nothing unless the picture has one character, which is placed and is found by its maps."""

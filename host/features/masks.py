@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from comfy.model_management import cast_to_device
 from torch import Tensor
 
 from ...core.book.pictures import Picture
@@ -19,7 +18,7 @@ from ...core.speed.steps import FEW_STEPS
 from ..compat.neighbours import coupled
 from ..steps.evaluation import Evaluation, Options
 from ..steps.feature import Evaluate, Feature
-from ..steps.layers import SELECTED, Attention, biased_attention, grid_of, hooked, on_grid
+from ..steps.layers import SELECTED, Attention, biased_attention, grid_of, hooked, on_grid, upload
 from .placing import Placing
 
 # A figure changes little from one step to the next, so a run reads its maps at most this often.
@@ -66,7 +65,7 @@ class SubjectMasks(Feature[Masking]):
         if evaluation.nth_pass or (refined and due == self._read) or not (watched := self._watched(evaluation)):
             return inner(evaluation)
         maps = MapCollector(watched, refined, forming=evaluation.level > self._formed)
-        watcher = _Watcher(evaluation, layout, refined, maps, self._probes(evaluation))
+        watcher = _Watcher(evaluation, layout, refined, maps, partial(self._probes, evaluation))
         outputs = inner(watcher.hooked())
         self.flops += maps.flops
         for picture, seen in maps.read():
@@ -78,12 +77,12 @@ class SubjectMasks(Feature[Masking]):
     def end_batch(self) -> None:
         self._begun, self._read, self._on_device, self._levels = False, -1, {}, {}
 
-    def _probes(self, evaluation: Evaluation) -> Probes:
-        """Each character's sources' probes, at the nearest noise level."""
+    def _probes(self, evaluation: Evaluation, like: Tensor) -> Probes:
+        """Each character's sources' probes, at the nearest noise level, and on the device of `like`."""
         for subject, keys in evaluation.cached.items():
             level = nearest_level(keys.probes, evaluation.level) if keys.probes else None
             if level and self._levels.get(subject) != level:
-                parts = (cast_to_device(part, evaluation.x.device, None) for part in keys.probes[level])
+                parts = (upload(part, like) for part in keys.probes[level])
                 self._levels[subject], self._on_device[subject] = level, Probe(*parts)
         return {
             picture: [
@@ -107,7 +106,7 @@ class _Watcher:
     layout: Layout
     refined: bool
     maps: MapCollector
-    probes: Probes
+    probes: Callable[[Tensor], Probes]
     # The last block's, which come just before its cross-attention.
     _queries_and_keys: Sequence[Tensor] = ()
 
@@ -126,8 +125,8 @@ class _Watcher:
             queries, keys = on_grid(q, options), on_grid(k, options)
             # Another pack may have cut the picture into tiles, or merged its tokens.
             if queries.shape[1] == keys.shape[1] == grid[0] * grid[1]:
-                if block == self.layout.probed_block and self.probes:
-                    self.maps.compare(self.evaluation.rows(options, len(q)), queries, _layer(options), self.probes)
+                if block == self.layout.probed_block and (probes := self.probes(q)):
+                    self.maps.compare(self.evaluation.rows(options, len(q)), queries, _layer(options), probes)
                 if block == self.layout.last_block:
                     # A compiled model may use their memory again at once.
                     self._queries_and_keys = queries.clone(), keys.clone()
