@@ -134,7 +134,8 @@ class MapCollector:
 
     def _spread(self, maps: Tensor, q: Tensor, k: Tensor, layer: Layer) -> Tensor:
         self.flops += 4 * q.numel() * k.shape[1]
-        return spread(layer.attend, maps, q, k, layer.heads).unflatten(2, layer.grid)
+        found: Tensor = spread(layer.attend, maps, q, k, layer.heads).unflatten(2, layer.grid)
+        return found
 
     def read(self) -> Iterator[tuple[Picture, AttentionMaps]]:
         """Each watched picture's maps. This waits for the device, so it comes between calls."""
