@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..book.pictures import Picture
 from ..layout import StackKey
-from ..masks.maps import Probe
 from ..masks.regions import Flags
 
 # Sigmas of a diffusion model. Reading at every step's own measured no better.
@@ -37,13 +36,10 @@ class KeyValues:
     """One subject's keys and values by noise level and stack, on the CPU."""
 
     levels: Mapping[float, Mapping[StackKey, StackKeys]]
-    # By noise level, for a character.
-    probes: Mapping[float, Probe]
 
     @property
     def nbytes(self) -> int:
-        kept = (keys.tensor for stacks in self.levels.values() for keys in stacks.values())
-        return sum(tensor.nbytes for tensor in (*kept, *(probe.keys for probe in self.probes.values())))
+        return sum(keys.tensor.nbytes for stacks in self.levels.values() for keys in stacks.values())
 
 
 def nearest_level(levels: Iterable[float], sigma: float) -> float:

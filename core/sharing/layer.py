@@ -6,8 +6,7 @@ A layer's keys are counted through every row's whole grid, then the sources' cac
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -39,8 +38,7 @@ class LayerRouting:
     pruned: bool
     # Under FreqTS, each query's grid position: (rows, queries).
     selected: Indices | None
-    # Whether it is one of the finest layers, and whether a look may take the place of a figure's own keys here.
-    finest: bool
+    # Whether a look may take the place of a figure's own keys here.
     replaces: bool
     _known: dict[tuple[Picture, Trait, Role], Indices] = field(default_factory=dict)
 
@@ -64,19 +62,8 @@ class LayerRouting:
                 }
                 if len(queries):
                     of_a_place = bool(shared) and all(trait.name == picture.place for trait in seen.traits)
-                    scale = 1.0 if of_a_place else self._scale(seen, shared.values())
-                    keys = np.concatenate([keys, *shared.values()])
-                    groups[of_a_place].append(QueryGroup(queries, keys, strength * scale))
+                    groups[of_a_place].append(QueryGroup(queries, np.concatenate([keys, *shared.values()]), strength))
         return [kind for kind in groups if kind]
-
-    def _scale(self, seen: Visibility, looks: Collection[Indices]) -> float:
-        """In the coarse layers a figure reads its look as strongly as it is wide, against the figure in the look.
-
-        Those layers decide who is where. There a far figure takes a large look for the real one, and gives way to it.
-        """
-        if self.finest or seen.queries is None or not looks:
-            return 1.0
-        return math.sqrt(min(seen.queries.sum() / np.mean([len(keys) for keys in looks]), 1))
 
     @property
     def _tokens(self) -> int:
